@@ -8,6 +8,7 @@ import re
 _ALLOWED = {
     "device": (r"auto|cpu|numpy|cuda(:\d{1,4})?", "auto, cpu, numpy, cuda or cuda:N"),
     "floatX": (r"float32|float64", "float32 or float64"),
+    "literals": (r"exact|weak", "exact or weak"),
     "cache_dir": (r"[^\0\n]{0,4096}", "a folder"),
     "cache_limit_mb": (r"[1-9]\d{0,8}", "a whole number of MiB, from 1 to 999999999"),
     "tune": (r"on|off", "on or off"),
@@ -48,6 +49,7 @@ class Config:
 
     device: str = "auto"
     floatX: str = "float64"
+    literals: str = "exact"
     cache_dir: str = ""  # empty: the platform's per-user cache folder
     cache_limit_mb: str = "1024"
     tune: str = "on"

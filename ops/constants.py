@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph.comparison import warn_if_compared
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.types import dtype_name
 from graphc.graph.variable import Constant, Variable
@@ -29,6 +30,8 @@ def _dtype_for(value: Any) -> str | None:
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Constant:
     """A constant. `ndim` adds leading axes of length 1."""
+    if isinstance(x, bool):
+        warn_if_compared(x)
     data = np.array(x, dtype_name(dtype) if dtype else _dtype_for(x), ndmin=ndim or 0)
     if data.dtype.kind not in "biuf":
         raise GraphTypeError(f"cannot make a tensor from {x!r}")

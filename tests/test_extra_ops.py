@@ -155,4 +155,4 @@ def test_what_is_known_before_a_call():
         assert_matches(T.get_scalar_constant_value(tensor), value)
     assert T.tile(x, (1, 2)).broadcastable == x.repeat(1, 0).broadcastable == (True, False)
     assert T.extract_constant(x) is x and T.get_vector_length(x.shape[::-1]) == 2
-    assert isinstance((x * x).owner.op, T.Elemwise) and (np.float32(1) == x) is False
+    assert isinstance((x * x).owner.op, T.Elemwise) and np.float32(1) not in [x]

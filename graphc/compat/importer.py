@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from graphc.graph import comparison
+
 THEANO_VERSION = "1.0.5"
 
 
@@ -35,6 +37,7 @@ class _Importer(MetaPathFinder, Loader):
         from graphc.compat.config import read_flags
         from graphc.compat.modules import contents
 
+        comparison.as_in_theano = True
         read_flags()  # only now, since programs set THEANO_FLAGS just before they import theano
         for path, names in sorted(contents().items()):  # a parent sorts before its children
             parent, _, name = path.rpartition(".")

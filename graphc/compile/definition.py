@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from graphc.compile.promotion import warn_of_promotion
 from graphc.compile.signature import In
 from graphc.graph.errors import GraphError, GraphTypeError, MissingInputError, UnusedInputError
 from graphc.graph.report import origin_rows, table
@@ -135,6 +136,7 @@ def define(
 
     results = substitute(results, cuts)
     specs = [replace(spec, variable=cuts.get(spec.variable, spec.variable)) for spec in specs]
+    warn_of_promotion(results)
     mentioned, results = set(leaves(results)), without_notes(results)
     _check_leaves([spec.variable for spec in specs], results, mentioned, on_unused_input)
     for variable in (*leaves(results), *(x for node in toposort(results) for x in node.outputs)):

@@ -45,6 +45,13 @@ def _reflected(name: str) -> Callable[[Any, Any], Variable]:
     return method
 
 
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: Variable, other: Any) -> Any:
+        return late("compare", "graphc.graph.comparison")(name, self, other)
+
+    return method
+
+
 def _spread(args: tuple[Any, ...]) -> Any:
     """Both `x.transpose(1, 0)` and `x.transpose((1, 0))` are allowed."""
     return args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
@@ -54,8 +61,9 @@ class Operators:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """`np.exp(x)`, and `array * x`. With `array += x`, the name is bound to the result."""
         name = _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__)
-        if name in ("equal", "not_equal"):  # `array == x`, and variables compare by identity
-            return (inputs[0] is inputs[1]) == (name == "equal")
+        if name in ("equal", "not_equal"):  # `array == x`, which `array in [x]` also asks
+            other = inputs[inputs[0] is self]
+            return self == other if name == "equal" else self != other
         if (
             method != "__call__"
             or set(options) - {"out"}
@@ -76,6 +84,8 @@ class Operators:
     __or__, __ror__ = _method("or_"), _reflected("or_")
     __xor__, __rxor__ = _method("xor"), _reflected("xor")
     __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
+    __eq__, __ne__ = _comparison("eq"), _comparison("neq")
+    __hash__ = object.__hash__
     __neg__, __abs__, __invert__ = _method("neg"), _method("abs_"), _method("invert")
     __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
     __floor__, __ceil__, __trunc__ = _method("floor"), _method("ceil"), _method("trunc")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Variable(Operators):
-    """A symbolic tensor. Variables compare by identity, and users may set attributes on them."""
+    """A symbolic tensor. To Python, variables compare by identity. Users may set attributes on them."""
 
     def __init__(
         self, type: TensorType, name: str | None = None, owner: Apply | None = None, index: int = 0

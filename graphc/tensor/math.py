@@ -3,16 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from inspect import Parameter, Signature
 from typing import Any
 
-from graphc.graph.types import FLOATS, dtype_name, upcast
+import numpy as np
+
+from graphc.graph.types import FLOATS, INTEGERS, dtype_name, upcast
 from graphc.graph.variable import Variable
 from graphc.ops import elemwise, scalar
-from graphc.ops.constants import like
+from graphc.ops.constants import constant, like
+from graphc.settings import config
 from graphc.tensor.variables import as_tensor_variable
+
+
+def _operands(inputs: Sequence[Any]) -> list[Variable]:
+    """With `literals=weak`, a Python number takes the other operands' dtype, if that is of its kind."""
+    variables = list(map(as_tensor_variable, inputs))
+    if config.literals != "weak":
+        return variables
+    is_number = [type(x) in (int, float) for x in inputs]
+    if not (others := [x.dtype for x, number in zip(variables, is_number, strict=True) if not number]):
+        return variables
+    dtype = upcast(*others)
+
+    def fits(x: Any) -> bool:
+        if dtype in INTEGERS:
+            return isinstance(x, int) and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
+        return dtype in FLOATS
+
+    rows = zip(inputs, variables, is_number, strict=True)
+    return [constant(x, dtype=dtype) if number and fits(x) else variable for x, variable, number in rows]
 
 
 def lift(
@@ -21,7 +43,9 @@ def lift(
     """`function` on anything that `as_tensor_variable` accepts. `module` must export it, for `pickle`."""
 
     def lifted(*inputs: Any) -> Variable:
-        return function(*map(as_tensor_variable, inputs))
+        if function is scalar.switch and inputs:  # a condition has no say in the dtype
+            return function(as_tensor_variable(inputs[0]), *_operands(inputs[1:]))
+        return function(*_operands(inputs))
 
     if isinstance(function, elemwise.Elemwise):
         name, arity = function.name, function.arity
@@ -51,8 +75,8 @@ minimum = lift(scalar.minimum, "Where the two are equal, `x` gets the gradient."
 clip = lift(scalar.clip, "`x`, kept between `y` and `z`. At either bound, `x` still gets the gradient.")
 switch = lift(scalar.switch, "`y` where `x` is true, and `z` elsewhere. Unlike `ifelse`, it computes both.")
 lt, le, gt, ge = lift(scalar.lt), lift(scalar.le), lift(scalar.gt), lift(scalar.ge)
-eq = lift(scalar.eq, "Compares elements, which `==` on variables does not.")
-neq = lift(scalar.neq, "Compares elements, which `!=` on variables does not.")
+eq = lift(scalar.eq, "`x == y`, as a tensor at once.")
+neq = lift(scalar.neq, "`x != y`, as a tensor at once.")
 isnan, isinf = lift(scalar.isnan), lift(scalar.isinf)
 and_, or_, xor, invert = lift(scalar.and_), lift(scalar.or_), lift(scalar.xor), lift(scalar.invert)
 
@@ -62,12 +86,12 @@ bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
 
 def add(*terms: Any) -> Variable:
     """The sum of any number of tensors, which broadcast."""
-    return reduce(scalar.add, map(as_tensor_variable, terms))
+    return reduce(scalar.add, _operands(terms))
 
 
 def mul(*factors: Any) -> Variable:
     """The product of any number of tensors, which broadcast."""
-    return reduce(scalar.mul, map(as_tensor_variable, factors))
+    return reduce(scalar.mul, _operands(factors))
 
 
 def cast(x: Any, dtype: Any) -> Variable:
@@ -114,12 +138,12 @@ def ceil_intdiv(a: Any, b: Any) -> Variable:
 
 def smallest(*args: Any) -> Variable:
     """`minimum` of any number of tensors."""
-    return reduce(minimum, map(as_tensor_variable, args))
+    return reduce(minimum, _operands(args))
 
 
 def largest(*args: Any) -> Variable:
     """`maximum` of any number of tensors."""
-    return reduce(maximum, map(as_tensor_variable, args))
+    return reduce(maximum, _operands(args))
 
 
 def as_float(x: Any) -> Variable:

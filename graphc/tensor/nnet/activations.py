@@ -11,7 +11,7 @@ from graphc.ops.constants import like
 from graphc.ops.shape import pad_left
 from graphc.ops.softmax import LogSoftmax, Softmax
 from graphc.tensor.arguments import of_rank, one_axis
-from graphc.tensor.math import as_float, lift
+from graphc.tensor.math import as_float, lift, mul
 from graphc.tensor.variables import as_tensor_variable
 
 sigmoid = lift(scalar.sigmoid, module="graphc.tensor.nnet")
@@ -26,7 +26,7 @@ def relu(x: Any, alpha: Any = 0) -> Variable:
     variable = as_tensor_variable(x)
     if isinstance(alpha, int | float) and alpha == 0:
         return scalar.relu(variable)
-    return scalar.relu(variable) - as_tensor_variable(alpha) * scalar.relu(-as_float(variable))
+    return scalar.relu(variable) - mul(alpha, scalar.relu(-as_float(variable)))
 
 
 def elu(x: Any, alpha: Any = 1) -> Variable:
