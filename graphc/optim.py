@@ -77,7 +77,7 @@ class Optimizer:
         for number, p in enumerate(self.params):
             for kind in filter(kinds.__getitem__, kinds):
                 zeros = np.zeros(p.storage.shape, p.dtype)
-                self._state[f"{number}.{kind}"] = shared(zeros, borrow=True, broadcastable=p.broadcastable)
+                self._state[f"{number}.{kind}"] = shared(zeros, broadcastable=p.broadcastable)
 
     def state(self) -> dict[str, SharedVariable]:
         """What it keeps between steps, under names like `0.momentum` for the first parameter."""

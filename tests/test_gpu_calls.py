@@ -51,6 +51,38 @@ def test_a_repeated_step_is_one_graph_launch_one_wait_and_no_allocation(rng):
     assert all(list(p.storage.copies) == ["cuda:0"] for p in parameters)
 
 
+def test_a_change_to_a_borrowed_value_is_seen(device):
+    given, whole = np.zeros(4, "float32"), np.zeros((4, 2), "float32")
+    held, viewed, asked = (
+        graphc.shared(x, borrow=True) for x in (given, whole[:, 0], np.zeros(4, "float32"))
+    )
+    f = graphc.function([], T.stack([held, viewed, asked]).sum(1), device=device)
+    assert f().tolist() == [0, 0, 0]
+    own = asked.get_value(borrow=True)[1:]
+    for step in (1, 2):
+        given[0] = whole[0, 0] = own[0] = step
+        assert f().tolist() == [step] * 3
+    own[0] = 7
+    del own
+    assert f().tolist() == [2, 2, 7]
+    asked.get_value(borrow=True)[1] = 8
+    assert f().tolist() == [2, 2, 8]
+
+
+@pytest.mark.simulated
+def test_weights_and_unchanged_borrowed_data_are_uploaded_once():
+    data, model = np.ones((512, 16), "float32"), graphc.nn.Linear(16, 64)
+    held, dropped = graphc.shared(data, borrow=True), graphc.shared(data + 1, borrow=True)
+    f = graphc.function([], model(held[:2] + dropped[:2]), device="cuda")
+    assert not any(p.storage.lent for p in model.parameters())
+    assert counted(f)[1].bytes_to_device > 2 * data.nbytes
+    for _ in range(3):
+        assert len(held.get_value(borrow=True)) == len(dropped.get_value(borrow=True))
+        assert counted(f)[1].bytes_to_device == 0
+    data[0, 0] = 5
+    assert [counted(f)[1].bytes_to_device for _ in range(2)] == [data.nbytes, 0]
+
+
 @pytest.mark.simulated
 def test_a_loop_is_part_of_the_graph_unless_it_can_stop_early():
     x = T.fvector("x")

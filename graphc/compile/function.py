@@ -91,6 +91,8 @@ class Function:
                 values[variable] = storage = variable.storage
                 storage.readers.append(None)
                 reading.append(storage.readers)
+                if storage.lent:
+                    storage.refresh()
             for lock in self._only_read:
                 held.remove(lock)
                 lock.release()

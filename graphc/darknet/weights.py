@@ -12,6 +12,7 @@ import numpy as np
 from graphc.darknet.cfg import FormatError
 from graphc.darknet.layer import Block, Layer
 from graphc.files import replacing
+from graphc.graph.shared import adopt
 
 
 class Header(NamedTuple):
@@ -73,7 +74,7 @@ def read_blocks(file: BinaryIO, header: Header, layers: Sequence[Layer]) -> None
         order = block.order or range(len(block.shape))
         values = np.fromfile(file, "<f4", block.size).reshape([block.shape[axis] for axis in order])
         values = np.ascontiguousarray(values.transpose(np.argsort(order)), "float32")
-        layer.state()[block.name].set_value(values, borrow=True)
+        adopt(layer.state()[block.name], values)
 
 
 def write(path: str | os.PathLike[str], header: Header, layers: Sequence[Layer], complete: bool) -> None:

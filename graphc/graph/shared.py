@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -32,15 +33,17 @@ def dense(x: Array) -> Array:
 class Storage:
     """One value of a shared variable, and the copies of it that devices have made.
 
-    It is overwritten only by a call that is its sole reader, and never if the user has the array too.
+    It is overwritten only by a call that is its sole reader, and never if it is `lent`: if the user may have
+    the array too. The user may then change it, so the bytes that devices were given are kept to compare.
     """
 
-    __slots__ = ("copies", "lent", "readers", "shape")
+    __slots__ = ("_uploaded", "copies", "lent", "readers", "shape")
 
     def __init__(self, value: Stored, place: str = "host", lent: bool = False) -> None:
         self.shape: tuple[int, ...] = value.shape
         self.copies: dict[str, Any] = {place: value}
         self.lent = lent
+        self._uploaded: bytearray | None = None
         self.readers: list[None] = []  # an entry for each; a list's methods are atomic
 
     def dense(self) -> Array:
@@ -51,6 +54,48 @@ class Storage:
             self.copies["host"] = next(iter(self.copies.values())).to_host()
         array: Array = self.copies["host"]
         return array
+
+    def on(self, place: str, upload: Callable[[Array], DeviceArray]) -> Any:
+        """A device's copy, which is made once."""
+        if (copy := self.copies.get(place)) is None:
+            self._watch()
+            copy = self.copies[place] = upload(self.host())
+        return copy
+
+    def lending(self) -> Storage:
+        """The same value, for when the user is handed its array."""
+        lent = Storage(self.host(), lent=True)
+        lent.copies, lent._uploaded = dict(self.copies), self._uploaded
+        if len(lent.copies) > 1:
+            lent._watch()
+        return lent
+
+    def refresh(self) -> None:
+        """Forget the devices' copies if the user has changed the array since they were made."""
+        if (uploaded := self._uploaded) is None:
+            return
+        is_held = self._is_held()
+        if uploaded != _bytes_of(self.host()):
+            self.copies, self._uploaded = {"host": self.host()}, None
+        elif not is_held:
+            self._uploaded = None
+
+    def _watch(self) -> None:
+        if self.lent and self._uploaded is None and self._is_held():
+            self._uploaded = bytearray(_bytes_of(self.host()))
+
+    def _is_held(self) -> bool:
+        """Whether anything else refers to the array's memory. Most that are borrowed are then dropped."""
+        if sys.getrefcount(self.copies["host"]) > 2:  # ours, and the argument
+            return True
+        array = self.copies["host"]
+        if isinstance(array.base, np.ndarray) and array.base.base is None:
+            return sys.getrefcount(array.base) > 2
+        return array.base is not None
+
+
+def _bytes_of(x: Array) -> memoryview:
+    return dense(x).reshape(-1).view("uint8").data
 
 
 class SharedVariable(Variable):
@@ -71,8 +116,7 @@ class SharedVariable(Variable):
             with self.lock:
                 return self.storage.host().copy()
         with self.lock:
-            # The caller may write to it, so the other copies are forgotten.
-            self.storage = Storage(self.storage.host(), lent=True)
+            self.storage = self.storage.lending()
             return self.storage.host()
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
@@ -96,13 +140,19 @@ class SharedVariable(Variable):
         return storage
 
     def zero(self, borrow: bool = False) -> None:
-        self.set_value(np.zeros(self.storage.shape, self.dtype), borrow=True)
+        adopt(self, np.zeros(self.storage.shape, self.dtype))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "lock": None, "storage": self.get_value(borrow=True)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=new_lock(), storage=Storage(state["storage"], lent=True))
+
+
+def adopt(variable: SharedVariable, array: Array) -> None:
+    """`set_value` with no copy, of an array that no one else has."""
+    with variable.lock:
+        variable.storage = Storage(dense(variable.type.filter(array)))
 
 
 def shared(

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphc.graph.errors import ShapeError
-from graphc.graph.shared import SharedVariable
+from graphc.graph.shared import SharedVariable, adopt
 
 __all__ = [
     "constant",
@@ -38,7 +38,7 @@ def next_seed() -> int:
 
 
 def _filled(x: _Shared, values: Any) -> _Shared:
-    x.set_value(np.asarray(values, x.dtype), borrow=True)
+    adopt(x, np.asarray(values, x.dtype))
     return x
 
 

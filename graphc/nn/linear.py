@@ -49,7 +49,7 @@ class Embedding(Module):
         self.weight = init.normal(filled((num_embeddings, embedding_dim), 0, dtype))
         self.padding_idx = padding_idx
         if padding_idx is not None:
-            self.weight.get_value(borrow=True)[padding_idx] = 0
+            self.weight.storage.host()[padding_idx] = 0
 
     def forward(self, x: Any) -> Variable:
         if (indices := T.as_tensor_variable(x)).dtype not in INTEGERS:

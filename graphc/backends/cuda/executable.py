@@ -123,9 +123,7 @@ class CudaExecutable:
         gpu = self._gpu
         if not isinstance(value, Storage):
             return CudaArray.of(gpu, value)
-        if gpu.name not in value.copies:
-            value.copies[gpu.name] = CudaArray.of(gpu, value.host())
-        return self._aligned(value.copies[gpu.name], fill=True)
+        return self._aligned(value.on(gpu.name, partial(CudaArray.of, gpu)), fill=True)
 
     def _aligned(self, array: CudaArray, fill: bool) -> CudaArray:
         """Kernels count on 16 bytes' alignment, which a slice of another library's array may lack."""
