@@ -5,12 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from graphc.graph import sizes
 from graphc.graph.errors import GraphTypeError, ShapeError
 from graphc.graph.op import Gradients, Known, Op
-from graphc.graph.patterns import uniform_value
 from graphc.graph.sizes import Shape, Size, differ, simplest
 from graphc.graph.types import Array, TensorType, converted
 from graphc.graph.variable import Apply, Variable
@@ -21,7 +20,6 @@ from graphc.ops.shape import BROADCAST_HINT, pad_left, sum_to
 Signature = Callable[..., tuple[tuple[str, ...], str]]
 
 SCALAR_OPS: dict[str, Elemwise] = {}
-_MOST_MASKS = 8  # so that a long chain of switches stays linear
 
 _ON_SIZES: dict[str, Callable[..., Size]] = {
     "add": operator.add,
@@ -99,18 +97,15 @@ class Elemwise(Pointwise):
         working, _ = self.signature(*(x.dtype.name for x in inputs))
         return self.numpy(*(x.astype(dtype, copy=False) for x, dtype in zip(inputs, working, strict=True)))
 
-    def grad(self, node: Apply, g: Variable) -> Gradients:
+    def terms(self, node: Apply, g: Variable) -> Gradients:
+        """The gradients, before they are summed over the axes that an input is repeated along."""
         if self.slopes is None:
             return []
         working, _ = self.signature(*(x.dtype for x in node.inputs))
-        masks, bare = unmasked(g)
-        # A switch has no slope to guard against. Once the masks are many, its own goes on the outside.
-        masks, g = ((), g) if self.function == "switch" and len(masks) == _MOST_MASKS else (masks, bare)
-        terms = self.slopes(g, node.out, *map(cast, node.inputs, working))
-        return [
-            None if t is None else sum_to(masked(masks, t), x)
-            for t, x in zip(terms, node.inputs, strict=True)
-        ]
+        return self.slopes(g, node.out, *map(cast, node.inputs, working))
+
+    def grad(self, node: Apply, g: Variable) -> Gradients:
+        return [term and sum_to(term, x) for term, x in zip(self.terms(node, g), node.inputs, strict=False)]
 
     def size_rule(self, node: Apply) -> Callable[..., Size] | None:
         if node.out.ndim or node.out.dtype != "int64" or self.function not in _ON_SIZES:
@@ -129,34 +124,6 @@ class Elemwise(Pointwise):
 
 def scalar_op(name: str) -> Elemwise:
     return SCALAR_OPS[name]
-
-
-Masks: TypeAlias = tuple[tuple[Variable, bool], ...]  # conditions with the values that let a gradient through
-
-
-def unmasked(g: Variable) -> tuple[Masks, Variable]:
-    """Take off what `switch` put on a gradient, to put it back after the next slope.
-
-    A slope where the branch was not taken may be infinite, as in `switch(x > 0, log(x), 0)`. Zero times
-    that would be NaN, though the true gradient is zero.
-    """
-    masks: list[tuple[Variable, bool]] = []
-    while (
-        (node := g.owner) and node.op.name == "switch" and node.origin.gradient and len(masks) < _MOST_MASKS
-    ):
-        condition, a, b = node.inputs
-        passes = uniform_value(b) == 0
-        if not (passes or uniform_value(a) == 0) or (a if passes else b).type != g.type:
-            break
-        masks.append((condition, passes))
-        g = a if passes else b
-    return tuple(masks), g
-
-
-def masked(masks: Masks, g: Variable) -> Variable:
-    for condition, passes in reversed(masks):
-        g = SCALAR_OPS["switch"](condition, *((g, 0) if passes else (0, g)))
-    return g
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Slice(Op):
     def shape(self, x: Known, *bounds: Known) -> Shape:
         key = fill_in(self.key, [bound.number for bound in bounds])
         for axis, (k, size) in enumerate(zip(key, x.shape, strict=True)):
-            if isinstance(k, int) and (less(size, k + 1) or less(size, -k)):
+            if x.runs and isinstance(k, int) and (less(size, k + 1) or less(size, -k)):
                 raise _out_of_range(k, axis, x)
         return tuple(
             resolve(k, size)[1] for k, size in zip(key, x.shape, strict=True) if isinstance(k, slice)
@@ -201,7 +201,7 @@ class Gather(Op):
         if any(differ(n, 1) and differ(n, m) for i in indices for n, m in zip(i.shape, shape, strict=True)):
             shapes = " and ".join(str(index.shape) for index in indices)
             raise IndexRangeError(f"the indices into {x} have shapes {shapes}, which do not broadcast")
-        if 0 in x.shape[: len(indices)] and all(differ(size, 0) for size in shape):
+        if x.runs and 0 in x.shape[: len(indices)] and all(differ(size, 0) for size in shape):
             raise IndexRangeError(f"axis {x.shape.index(0)} of {x} is empty, so no index is in range")
         return shape + x.shape[len(indices) :]
 

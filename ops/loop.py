@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphc.graph.evaluate import needs_values
 from graphc.graph.patterns import uniform_value
-from graphc.graph.traversal import leaves, postorder, substitute, toposort
+from graphc.graph.traversal import leaves, postorder, rebuild, substitute, toposort
 from graphc.graph.types import INTEGERS
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.branch import IfElse
@@ -20,7 +20,7 @@ from graphc.ops.matmul import MatMul
 from graphc.ops.notes import without_notes
 from graphc.ops.python import Block
 from graphc.ops.scan import Scan, Taken
-from graphc.ops.shape import AsSize, is_marked_size, size_like
+from graphc.ops.shape import as_size, size_like
 
 _PER_STEP_GRADIENT = (GradClip, Block)  # clipping each step's gradient is not clipping their sum
 
@@ -88,11 +88,15 @@ class Loop:
         return [*(state.next for state in self.states.values()), *self.rows, *self.stop]
 
     def close(
-        self, replacements: dict[Variable, Variable] | None = None, differentiable: bool = False
+        self,
+        replacements: dict[Variable, Variable] | None = None,
+        differentiable: bool = False,
+        hoisted: Callable[[Apply], Sequence[Variable]] | None = None,
     ) -> Results:
         """Apply the `Scan`, after `replacements` in its body. All that no step changes is left outside.
 
         A `differentiable` loop also stacks what its gradient would read. If nothing does, that is dropped.
+        `hoisted` may change each node that is left outside.
         """
         results = substitute(substitute(self.results, replacements or {}), self.invariants)
         staying = _PER_STEP_GRADIENT if differentiable else ()
@@ -114,10 +118,12 @@ class Loop:
             truncate=self.truncate,
             label=self.label,
         )
+        if hoisted:
+            outside = rebuild(outside, hoisted, set(self.invariants.values()))
         steps = cast(self.steps, "int64")
         if not (planned := replace(op, sizes=_deciding_shapes(op))).on_host:
-            op, steps = planned, _as_size(steps)
-            outside = [_as_size(x) if p in op.sizes else x for p, x in zip(parameters, outside, strict=True)]
+            op, steps = planned, as_size(steps)
+            outside = [as_size(x) if p in op.sizes else x for p, x in zip(parameters, outside, strict=True)]
         op = _with_history(op) if differentiable else op
         node = op.apply(steps, *self.sequences.values(), *(s.initial for s in self.states.values()), *outside)
         final, stacks, taken = op.split_outputs(node.outputs)
@@ -160,10 +166,6 @@ def _deciding_shapes(op: Scan) -> tuple[Variable, ...]:
     sizes = [x for node in op.analysis.nodes for x in node.op.sized_by(node)]
     needed = set(postorder(sizes, lambda x: needs_values(x.owner) if x.owner else ()))
     return tuple(p for p in op.invariants if p in needed and not p.ndim and p.dtype in INTEGERS)
-
-
-def _as_size(n: Variable) -> Variable:
-    return n if isinstance(n, Constant) or is_marked_size(n) else AsSize()(n)
 
 
 def taken(stack: Variable, steps: Variable | None) -> Variable:

@@ -38,23 +38,38 @@ class Mentions(Note):
 
 
 @dataclass(frozen=True)
-class Updating(Note):
-    """(x, a shared variable, its next value): a function that computes x also makes that update."""
+class Previous(Note):
+    """A shared variable as one update finds it: after those that were built earlier."""
 
     serial: int
 
 
-def updating(x: Variable, state: Variable, value: Variable) -> Variable:
-    return Updating(next(_serials))(x, state, value)
+@dataclass(frozen=True)
+class Updating(Note):
+    """(x, a `Previous`, its next value): a function that computes x also makes that update."""
+
+    serial: int
+
+
+def previous(state: Variable) -> Variable:
+    """What to compute a noted update from. Whatever else reads `state` sees it as the call found it."""
+    return Previous(next(_serials))(state)
+
+
+def updating(x: Variable, before: Variable, value: Variable) -> Variable:
+    """`before` is from `previous`. Several variables may carry one update."""
+    assert before.owner and isinstance(before.owner.op, Previous)
+    return Updating(before.owner.op.serial)(x, before, value)
 
 
 def noted_updates(nodes: Iterable[Apply]) -> dict[Variable, Variable]:
     """Several updates of one variable are made one after another, in the order that they were built."""
     updates: dict[Variable, Variable] = {}
-    notes = [(node.op.serial, node) for node in nodes if isinstance(node.op, Updating)]
-    for _, node in sorted(notes, key=itemgetter(0)):
-        state, value = node.inputs[1:]
-        updates[state] = substitute([value], {state: updates[state]})[0] if state in updates else value
+    notes = {node.inputs[1:]: node.op.serial for node in nodes if isinstance(node.op, Updating)}
+    for (before, value), _ in sorted(notes.items(), key=itemgetter(1)):
+        # In a pickle of the first release, it is the shared variable itself.
+        state = before.owner.inputs[0] if before.owner and isinstance(before.owner.op, Previous) else before
+        updates[state] = substitute([value], {before: updates[state]})[0] if state in updates else value
     return updates
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,21 @@ import numpy as np
 from graphc.graph.errors import ShapeError
 from graphc.graph.op import Gradients, Known, Op
 from graphc.graph.sizes import Shape
-from graphc.graph.types import FLOATS, Array, TensorType
+from graphc.graph.types import FLOATS, Array, TensorType, upcast
 from graphc.graph.variable import Apply, Variable
-from graphc.ops.scalar import eq, exp, switch
-from graphc.ops.shape import alloc, restore_axes, sizes_of
+from graphc.ops.constants import constant
+from graphc.ops.elemwise import cast
+from graphc.ops.scalar import eq, exp, mul, switch
+from graphc.ops.shape import (
+    Join,
+    alloc,
+    dimshuffle,
+    filled_like,
+    rebroadcast,
+    reshape,
+    restore_axes,
+    sizes_of,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +41,7 @@ class _OverAxes(Op):
         return TensorType(self.result_dtype(x.dtype), flags)
 
     def shape(self, x: Known) -> Shape:
-        for axis in () if self.allows_empty else self.axes:
+        for axis in () if self.allows_empty or not x.runs else self.axes:
             if x.shape[axis] == 0:
                 raise ShapeError(f"axis {axis} of {x} is empty, so it has no extreme value")
         return tuple(size for axis, size in enumerate(x.shape) if axis not in self.axes)
@@ -80,20 +92,24 @@ class Prod(_Widening):
     combine, ufunc = "mul", np.multiply
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        """The product of the other factors, found without dividing by a zero."""
+        """The factors before each one, times those after it. With no division, a zero is no special case."""
         (x,) = node.inputs
-        is_zero = eq(x, 0)
-        nonzero = switch(is_zero, 1, x)
-        other_zeros = is_zero.sum(self.axes, keepdims=True) - is_zero
-        others = restore_axes(self(nonzero), self.axes) / nonzero
-        return [restore_axes(g, self.axes) * switch(other_zeros > 0, 0, others)]
+        order = [*(axis for axis in range(x.ndim) if axis not in self.axes), *self.axes]
+        moved, last = dimshuffle(cast(x, "float64"), order), node.out.ndim
+        sizes = sizes_of(moved)
+        count = reduce(mul, sizes[last:] or [constant(1, dtype="int64")])
+        lines = reshape(moved, [*sizes[:last], count])
+        after = _flipped(_product_before(_flipped(lines, last), last), last)
+        others = reshape(_product_before(lines, last) * after, sizes)
+        others = dimshuffle(others, [order.index(axis) for axis in range(x.ndim)])
+        return [cast(restore_axes(g, self.axes) * others, upcast(g.dtype, x.dtype))]
 
 
 @dataclass(frozen=True)
 class _Extreme(Reduce):
     def grad(self, node: Apply, g: Variable) -> Gradients:
         """Every tied element gets the whole gradient."""
-        return [eq(restore_axes(node.out, self.axes), node.inputs[0]) * restore_axes(g, self.axes)]
+        return [switch(eq(restore_axes(node.out, self.axes), node.inputs[0]), restore_axes(g, self.axes), 0)]
 
 
 @dataclass(frozen=True)
@@ -148,21 +164,11 @@ class Cumulative(Op):
         return ufunc.accumulate(x, self.axis, np.dtype(widest(x.dtype.name)))
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        (x,), running_sum = node.inputs, Cumulative("add", self.axis)
-        backwards = (*[slice(None)] * self.axis, slice(None, None, -1))
-
-        def from_here_on(terms: Variable) -> Variable:
-            return running_sum(terms[backwards])[backwards]
-
+        (x,), axis = node.inputs, self.axis
         if self.combine == "add":
-            return [from_here_on(g)]
-        # Dividing the product by a factor fails at a zero. Only the first zero has a gradient.
-        is_zero = eq(x, 0)
-        first = is_zero & eq(running_sum(is_zero.astype("int64")), 1)
-        return [
-            from_here_on(g * node.out) / switch(is_zero, 1, x)
-            + switch(first, from_here_on(g * self(switch(first, 1, x))), 0)
-        ]
+            return [_flipped(self(_flipped(g, axis)), axis)]
+        wide = cast(x, "float64")
+        return [cast(_product_before(wide, axis) * _from_the_end(wide, cast(g, "float64"), axis), g.dtype)]
 
     @property
     def name(self) -> str:
@@ -170,6 +176,53 @@ class Cumulative(Op):
 
     def __str__(self) -> str:
         return f"{self.name}{{axis={self.axis}}}"
+
+
+@dataclass(frozen=True)
+class Recurrence(Op):
+    """(a, b) -> y, with y[i] = a[i] * y[i - 1] + b[i] along an axis and y[0] = b[0], in float64.
+
+    The gradient of a running product is one, and so is its own.
+    """
+
+    axis: int
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return a
+
+    def reference(self, a: Array, b: Array) -> Array:
+        result = b.copy()
+        y, factors = np.moveaxis(result, self.axis, 0), np.moveaxis(a, self.axis, 0)
+        for i in range(1, len(y)):
+            y[i] += factors[i] * y[i - 1]
+        return result
+
+    def grad(self, node: Apply, g: Variable) -> Gradients:
+        by_b = _from_the_end(node.inputs[0], g, self.axis)
+        return [by_b * _shifted(node.out, self.axis, 0), by_b]
+
+
+def _along(x: Variable, axis: int, part: slice) -> Variable:
+    return x[(*[slice(None)] * axis, part)]
+
+
+def _flipped(x: Variable, axis: int) -> Variable:
+    return _along(x, axis, slice(None, None, -1))
+
+
+def _shifted(x: Variable, axis: int, first: int) -> Variable:
+    """`x` one place later along an axis, after `first`."""
+    parts = filled_like(_along(x, axis, slice(1)), first), _along(x, axis, slice(-1))
+    return rebroadcast(reshape(Join(axis)(*parts), sizes_of(x)), x.broadcastable)
+
+
+def _product_before(x: Variable, axis: int) -> Variable:
+    return Cumulative("mul", axis)(_shifted(x, axis, 1))
+
+
+def _from_the_end(a: Variable, b: Variable, axis: int) -> Variable:
+    """y[i] = b[i] + a[i + 1] * y[i + 1]: the transpose of a `Recurrence`."""
+    return _flipped(Recurrence(axis)(_shifted(_flipped(a, axis), axis, 0), _flipped(b, axis)), axis)
 
 
 @dataclass(frozen=True)
@@ -184,4 +237,6 @@ class LogSumExp(_OverAxes):
         return np.log(np.exp(x - top).sum(self.axes)) + top.squeeze(self.axes)
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        return [restore_axes(g, self.axes) * exp(node.inputs[0] - restore_axes(node.out, self.axes))]
+        """The output is rounded at the size of `x`, so the shares are made to add up to 1 again."""
+        shares = exp(node.inputs[0] - restore_axes(node.out, self.axes))
+        return [restore_axes(g / shares.sum(self.axes), self.axes) * shares]

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.errors import GraphTypeError
+from graphc.graph.patterns import uniform_value
 from graphc.graph.types import FLOATS, Array, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
-from graphc.ops.elemwise import Elemwise
+from graphc.ops.elemwise import Cast, Elemwise
+from graphc.ops.shape import DimShuffle
 from graphc.settings import config
 
 _Typed = tuple[tuple[str, ...], str]
@@ -78,20 +80,45 @@ def _round_away(x: Array) -> Any:
 
 
 def _power_slopes(g: Variable, y: Variable, x: Variable, p: Variable) -> list[Variable]:
-    return [g * p * x ** switch(eq(p, 0), p, p - 1), g * switch(eq(x, 0), 0, log(x) * y)]
+    lower = x ** (p - 1)
+    # x ** 0 is constant, though x ** -1 may be infinite. Where it is not, the slope's own slope needs it.
+    if not uniform_value(p.owner.inputs[0] if p.owner and isinstance(p.owner.op, Cast) else p):
+        lower = switch(eq(p, 0) & (isinf(lower) | isnan(lower)), 0, lower)
+    return [g * p * lower, g * switch(eq(x, 0), 0, log(x) * y)]
 
 
+def _as_condition(x: Variable) -> Variable | None:
+    """The bools that `x` was converted from, if it was."""
+    node = x.owner
+    if x.dtype == "bool" or not (node and isinstance(node.op, Cast | DimShuffle)):
+        return x if x.dtype == "bool" else None
+    inner = _as_condition(node.inputs[0])
+    return node.op(inner) if inner is not None and isinstance(node.op, DimShuffle) else inner
+
+
+def _product_slopes(g: Variable, y: Variable, a: Variable, b: Variable) -> list[Variable]:
+    """A factor that is a condition selects, as in `x * (x > 0)`."""
+    return [g * x if (c := _as_condition(x)) is None else switch(c, g, 0) for x in (b, a)]
+
+
+# A clamp's gradient selects, and does not multiply by zero, since `g` may be infinite there.
 def _first_wins(g: Variable, y: Variable, a: Variable, b: Variable) -> list[Variable]:
-    return [g * eq(y, a), g * neq(y, a)]
+    first = eq(y, a)
+    return [switch(first, g, 0), switch(first, 0, g)]
 
 
 def _clip_slopes(g: Variable, y: Variable, x: Variable, low: Variable, high: Variable) -> list[Variable]:
-    return [g * ((x >= low) & (x <= high)), g * (x < low), g * (x > high)]
+    return [switch(taken, g, 0) for taken in ((x >= low) & (x <= high), x < low, x > high)]
+
+
+def _log_add_slopes(g: Variable, y: Variable, a: Variable, b: Variable) -> list[Variable]:
+    gap = switch(isinf(a) & eq(a, b), 0, a - b)
+    return [g * sigmoid(gap), g * sigmoid(-gap)]
 
 
 add = Elemwise("add", 2, _common, np.add, lambda g, y, a, b: [g, g], commutative=True)
 sub = Elemwise("sub", 2, _numeric, np.subtract, lambda g, y, a, b: [g, -g])
-mul = Elemwise("mul", 2, _common, np.multiply, lambda g, y, a, b: [g * b, g * a], commutative=True)
+mul = Elemwise("mul", 2, _common, np.multiply, _product_slopes, commutative=True)
 divide = Elemwise("true_div", 2, _quotient, np.divide, lambda g, y, a, b: [g / b, -(g * y) / b])
 int_div = Elemwise("int_div", 2, _numeric, np.floor_divide, None)
 mod = Elemwise("mod", 2, _numeric, np.mod, lambda g, y, a, b: [g, -g * (a // b)])
@@ -151,12 +178,11 @@ arctan2 = Elemwise(
     "arctan2", 2, floating, np.arctan2, lambda g, y, a, b: [g * t / (sqr(a) + sqr(b)) for t in (b, -a)]
 )
 
-sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * y * (1 - y))
+# `1 - y` would lose the tail.
+sigmoid: Elemwise = unary("sigmoid", _sigmoid, lambda g, y, x: g * y * sigmoid(-x))
 softplus = unary("softplus", lambda x: np.logaddexp(0, x), lambda g, y, x: g * sigmoid(x))
 
-logaddexp = Elemwise(
-    "logaddexp", 2, floating, np.logaddexp, lambda g, y, a, b: [g * sigmoid(a - b), g * sigmoid(b - a)]
-)
+logaddexp = Elemwise("logaddexp", 2, floating, np.logaddexp, _log_add_slopes)
 
 # Torch's ReLU. Its slope at zero is 0, so the output alone gives it.
 rectify = unary("rectify", lambda x: np.maximum(x, 0), lambda g, y, x: rectify_grad(g, y))
@@ -178,7 +204,7 @@ relu_grad: Elemwise = Elemwise(
     "relu_grad",
     2,
     lambda g, mask: ((g, g), g),
-    lambda g, mask: g * (mask / 2),
+    lambda g, mask: np.where(mask > 0, g * (mask / 2), 0),
     lambda g, y, _, mask: [relu_grad(g, mask), None],
 )
 

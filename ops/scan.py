@@ -116,12 +116,15 @@ class Scan(Op):
     def differentiable(self, node: Apply) -> Sequence[Variable]:
         return self.reads(node)[1:]
 
-    def body_shapes(self, analysis: ShapeAnalysis, shapes: Sequence[Shape], sizes: Sequence[Any]) -> Shapes:
+    def body_shapes(
+        self, analysis: ShapeAnalysis, shapes: Sequence[Shape], sizes: Sequence[Any], runs: bool = True
+    ) -> Shapes:
         """The shapes in a step, from the shape of each input and its value as a size."""
         given = self.split_inputs(shapes)
         inner = [*(shape[1:] for shape in given.sequences), *given.initial, *given.invariants]
         known = Shapes(
-            sizes={p: n for p, n in zip(self.parameters, sizes[1:], strict=True) if p in self.sizes}
+            sizes={p: n for p, n in zip(self.parameters, sizes[1:], strict=True) if p in self.sizes},
+            runs=runs and sizes[0] != 0,
         )
         return analysis.infer([size for shape in inner for size in shape], known)
 
@@ -143,7 +146,8 @@ class Scan(Op):
     def shape(self, *inputs: Known) -> list[Shape]:
         steps, sequences, initial, _ = self.split_inputs(inputs)
         self.check_length(steps.number, [x.shape for x in sequences])
-        inner = self.body_shapes(self.analysis, [x.shape for x in inputs], [x.size for x in inputs]).of
+        sizes = [steps.number, *(x.size for x in inputs[1:])]
+        inner = self.body_shapes(self.analysis, [x.shape for x in inputs], sizes, steps.runs).of
         self.check_states([x.shape for x in initial], [inner[x] for x in self.next_states])
         heights = [steps.number if kept is None else minimum(steps.number, kept) for kept in self.kept]
         stacks = [(height, *inner[row]) for height, row in zip(heights, self.rows, strict=True)]
@@ -157,9 +161,8 @@ class Scan(Op):
     ) -> list[Array]:
         """The loop on NumPy. `body` takes each step, as `evaluator` does."""
         given = self.split_inputs(inputs)
-        sizes = [
-            int(x) if p in self.sizes else None for p, x in zip((None, *self.parameters), inputs, strict=True)
-        ]
+        pairs = zip(self.parameters, inputs[1:], strict=True)
+        sizes = [int(given.length), *(int(x) if p in self.sizes else None for p, x in pairs)]
         shapes = self.body_shapes(self.analysis, [x.shape for x in inputs], sizes).of
 
         def step(varying: Sequence[Array]) -> list[Array]:

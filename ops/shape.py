@@ -89,8 +89,11 @@ class DimShuffle(Op):
         )
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        back = [self.order.index(a) if a in self.order else "x" for a in range(node.inputs[0].ndim)]
-        return [dimshuffle(g, back)]
+        return [self.undone(g, node.inputs[0])]
+
+    def undone(self, y: Variable, x: Variable) -> Variable:
+        """`y`, which has the output's axes, with those of the input `x`."""
+        return dimshuffle(y, [self.order.index(a) if a in self.order else "x" for a in range(x.ndim)])
 
 
 @dataclass(frozen=True)
@@ -204,9 +207,25 @@ class Stretch(_ToShape):
         return np.broadcast_to(x, tuple(map(int, sizes)))
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        """Types decide what is summed. If another axis was repeated, the reshape reports it."""
         x = node.inputs[0]
-        return [reshape(sum_to(g, x), sizes_of(x))]
+        return [Unstretch(x.broadcastable)(sum_to(g, x), *sizes_of(x))]
+
+
+@dataclass(frozen=True)
+class Unstretch(_ToShape):
+    """The transpose of `Stretch`: sums over each axis that is to have length 1. Most often there is none."""
+
+    is_view = False
+
+    def shape(self, g: Known, *sizes: Known) -> Shape:
+        return tuple(size.number for size in sizes)
+
+    def reference(self, g: Array, *sizes: Array) -> Any:
+        axes = tuple(axis for axis, size in enumerate(sizes) if size != g.shape[axis])
+        return g.sum(axes, "float64", keepdims=True)
+
+    def grad(self, node: Apply, g: Variable) -> Gradients:
+        return [stretch(g, sizes_of(node.inputs[0]))]
 
 
 @dataclass(frozen=True)
@@ -299,6 +318,10 @@ def size_of(x: Variable, axis: int) -> Variable:
 
 def is_marked_size(n: Variable) -> bool:
     return n.owner is not None and n.owner.op.makes_size
+
+
+def as_size(n: Variable) -> Variable:
+    return n if isinstance(n, Constant) or is_marked_size(n) else AsSize()(n)
 
 
 def size_like(parameter: Variable, argument: Variable) -> Variable:

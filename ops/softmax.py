@@ -16,7 +16,7 @@ from graphc.graph.variable import Apply, Variable
 from graphc.ops.constants import constant
 from graphc.ops.elemwise import broadcast_shape
 from graphc.ops.indexing import Range, SetSlice, outside
-from graphc.ops.scalar import eq, exp, switch
+from graphc.ops.scalar import eq, exp, isinf, switch
 from graphc.ops.shape import Arange, alloc, require_float, restore_axes, size_of
 
 
@@ -25,6 +25,11 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     result: Array = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
     return result
+
+
+def unless_excluded(log_p: Variable, targets: Variable) -> Variable:
+    """A class with no chance and a target of 0 adds nothing to a cross-entropy, though its log is -inf."""
+    return switch(eq(targets, 0) & isinf(log_p), 0, log_p)
 
 
 @dataclass(frozen=True)
@@ -168,7 +173,7 @@ class DenseCrossEntropy(Op):
 
     def reference(self, x: Array, targets: Array) -> list[Array]:
         log_p = log_softmax(x)
-        costs = -(targets * log_p).sum(-1)
+        costs = -(targets * np.where((targets == 0) & np.isinf(log_p), 0, log_p)).sum(-1)
         return [costs, np.exp(log_p) * targets.sum(-1, keepdims=True) - targets] if self.gradient else [costs]
 
     def first_output_only(self) -> Op:
@@ -180,7 +185,7 @@ class DenseCrossEntropy(Op):
         terms = []
         if g is not None:
             g = restore_axes(g, [last])
-            terms.append((node.outputs[1] * g, -g * LogSoftmax(last)(x)))
+            terms.append((node.outputs[1] * g, -g * unless_excluded(LogSoftmax(last)(x), targets)))
         if g_slope is not None:
             p = Softmax(last)(x)
             by_x = _through_softmax(p, g_slope, last) * targets.sum(last, keepdims=True)

@@ -92,6 +92,8 @@ CASES = {
         "reshape": (lambda x: x.reshape((2, -1, 1)), MATRIX),
         "sum's gradient": (lambda x: slope(x.sum(0), x), MATRIX),
         "alloc": (lambda x: T.alloc(x, 2, 3, 4), (4,)),
+        "alloc, twice": (lambda x: slope(T.alloc(x, 2, 3, 4), x), (1, 4)),
+        "a loop's invariant": (lambda x: graphc.map(lambda row: row * x[0], x)[0], MATRIX),
         "rebroadcast": (lambda x, y: T.addbroadcast(x, 0) * y, (1, 4), MATRIX),
         "join": (lambda a, b: T.concatenate([a, b, a], 1), MATRIX, (3, 2)),
         "arange": (lambda a, b: T.arange(a, a + b * 3.5, b), (), ()),

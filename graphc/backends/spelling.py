@@ -38,7 +38,7 @@ _INLINE = {
     "from_bfloat16": "__uint_as_float((u32){} << 16)",
     "rectify_grad": "{1} > 0 ? {0} : 0",
     "relu_mask": "{0} > 0 ? 2 : {0} == 0 ? 1 : 0",
-    "relu_grad": "{} * ({} / 2)",
+    "relu_grad": "{1} > 0 ? {0} * ({1} / 2) : 0",
 }
 _ON_INTEGERS = {"abs": "{0} < 0 ? -(u64){0} : {0}", "isinf": "false"}
 _RENAMED = {

@@ -12,6 +12,7 @@ from graphc.nn.init import next_seed
 from graphc.ops.constants import like
 from graphc.ops.shape import size_of, sizes_of
 from graphc.tensor.random import MRG_RandomStreams
+from graphc.tensor.random.base import drawn_once
 
 
 class Maxpool(Layer):
@@ -135,7 +136,7 @@ class Crop(Layer):
     def _at_random(self, x: Variable, rows: Variable, columns: Variable) -> Variable:
         for key in self._distortions:
             self.section.warn(f"`{key}` is not applied in training", self.section.options[key].line)
-        draws = self._streams.uniform((3,), dtype="float64")
+        draws = drawn_once(self._streams.uniform((3,), dtype="float64"))
         down, across = (
             T.arange(length) + T.cast(draws[i] * (size_of(x, 2 + i) - length + 1), "int64")
             for i, length in enumerate((rows, columns))

@@ -29,6 +29,7 @@ class Known:
     shape: Shape
     fetch: Callable[[Variable], Array]
     size: Size | None = None  # the value of an integer scalar that follows from shapes alone
+    runs: bool = True  # not in a loop of no steps, where an index that is out of range is never used
 
     @classmethod
     def declared(cls, variable: Variable, sizes: Sequence[Any]) -> Known:

@@ -29,6 +29,7 @@ class Origin:
 
 _inherited: ContextVar[tuple[Origin, bool] | None] = ContextVar("origin", default=None)
 _layer: ContextVar[tuple[Frame, ...]] = ContextVar("layer", default=())
+_records: ContextVar[tuple[set[Origin], ...]] = ContextVar("records", default=())
 
 
 @contextmanager
@@ -51,10 +52,20 @@ def within(layer: tuple[Frame, ...]) -> Iterator[None]:
         _layer.reset(token)
 
 
+@contextmanager
+def recording() -> Iterator[set[Origin]]:
+    """Collects the origins of the nodes that are built inside."""
+    token = _records.set((*_records.get(), record := set[Origin]()))
+    try:
+        yield record
+    finally:
+        _records.reset(token)
+
+
 def current() -> Origin:
     if inherited := _inherited.get():
         origin, gradient = inherited
-        return Origin(origin.frames, True) if gradient else origin
+        return _recorded(Origin(origin.frames, True)) if gradient else origin
     frames: list[Frame] = []
     frame: FrameType | None = sys._getframe(1)
     while frame and len(frames) < _DEPTH:
@@ -63,4 +74,10 @@ def current() -> Origin:
             if frame.f_code.co_name == "<module>":
                 break
         frame = frame.f_back
-    return Origin(tuple(dict.fromkeys([*_layer.get(), *frames])))
+    return _recorded(Origin(tuple(dict.fromkeys([*_layer.get(), *frames]))))
+
+
+def _recorded(origin: Origin) -> Origin:
+    for record in _records.get():
+        record.add(origin)
+    return origin

@@ -33,9 +33,10 @@ class Shapes:
 
     of: dict[Variable, Shape] = field(default_factory=dict)
     sizes: dict[Variable, Size] = field(default_factory=dict)
+    runs: bool = True  # as in `Known`
 
     def known(self, node: Apply, fetch: Fetch) -> list[Known]:
-        return [Known(v, self.of[v], fetch, self.sizes.get(v)) for v in node.inputs]
+        return [Known(v, self.of[v], fetch, self.sizes.get(v), self.runs) for v in node.inputs]
 
 
 _Measure = Callable[[Apply, Shapes], tuple[int, ...]]  # the free sizes of a node that depends on data

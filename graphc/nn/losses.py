@@ -15,7 +15,7 @@ from graphc.nn.module import Module
 from graphc.ops.checks import Lengths
 from graphc.ops.constants import like
 from graphc.ops.shape import alloc, size_of, sizes_of
-from graphc.ops.softmax import Pick
+from graphc.ops.softmax import Pick, unless_excluded
 from graphc.tensor.arguments import of_rank
 from graphc.tensor.math import as_float
 
@@ -155,7 +155,7 @@ class CrossEntropyLoss(NLLLoss):
             wanted = wanted * like(1 - smooth, x) + like(smooth, x) / T.cast(size_of(x, 1), x.dtype)
         if self.weight is not None:
             wanted = wanted * per_channel(self._per_class(x), x.ndim)
-        return self._reduced(-(wanted * T.nnet.logsoftmax(x, 1)).sum(1))
+        return self._reduced(-(wanted * unless_excluded(T.nnet.logsoftmax(x, 1), wanted)).sum(1))
 
     def _of_rows(self, x: Variable, labels: Variable, weight: Variable | None) -> Variable:
         losses = _weighted(T.nnet.categorical_crossentropy(T.nnet.softmax(x), labels), labels, weight)

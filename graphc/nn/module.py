@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from graphc.graph import origin
-from graphc.graph.shared import SharedVariable
+from graphc.graph.shared import SharedVariable, adopt
 from graphc.graph.state import assign, is_foreign_count, named
 from graphc.graph.types import Array, TensorType
 from graphc.tensor.random.base import Streams
@@ -27,7 +28,7 @@ class Parameter(SharedVariable):
     def __init__(self, value: Any, dtype: Any = None, name: str | None = None) -> None:
         array = np.array(value, dtype)
         super().__init__(TensorType(array.dtype, (False,) * array.ndim), name, False, True)
-        self.set_value(array, borrow=True)
+        adopt(self, array)
 
 
 class Module:
@@ -66,6 +67,16 @@ class Module:
         if observer := _observer.get():
             observer(self, inputs, result)
         return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy draws random numbers of its own. A pickle goes on with the same ones."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        state: Any = copy.deepcopy(self.__getstate__() or {}, memo)
+        getattr(twin, "__setstate__", vars(twin).update)(state)
+        for name, streams in vars(self).items():
+            if isinstance(streams, Streams) and (own := vars(twin).get(name)) not in (None, streams):
+                own._part_from(streams)
+        return twin
 
     def members(self) -> Iterator[tuple[str, Module | SharedVariable]]:
         """What the module holds directly."""

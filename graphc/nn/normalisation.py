@@ -16,11 +16,12 @@ from graphc.nn.init import next_seed
 from graphc.nn.module import Module
 from graphc.ops.constants import like
 from graphc.ops.normalisation import BatchNorm, Comoment, count_over
-from graphc.ops.notes import updating
+from graphc.ops.notes import previous, updating
 from graphc.ops.pool import SumPool, Windows
 from graphc.ops.shape import restore_axes, sizes_of
 from graphc.tensor.math import as_float
 from graphc.tensor.random import MRG_RandomStreams
+from graphc.tensor.random.base import drawn_once
 
 
 def batch_moments(x: Variable) -> tuple[tuple[int, ...], Variable, Variable, Variable]:
@@ -75,7 +76,8 @@ class BatchNormNd(Module):
         inverse = restore_axes(T.inv(T.sqrt(squares / n + like(self.eps, x))), axes)
         y = BatchNorm(axes)(x, weight, bias, mean, inverse)
         # One value has no variance, and none has no mean. Such a batch must not spoil what was learnt.
-        for running, latest in ((self.running_mean, mean.flatten()), (self.running_var, squares / (n - 1))):
+        for state, latest in ((self.running_mean, mean.flatten()), (self.running_var, squares / (n - 1))):
+            running = previous(state)
             moved = running + like(self.momentum, running) * (T.cast(latest, running.dtype) - running)
             y = updating(y, running, T.switch(n > 1, moved, running))
         return y
@@ -151,7 +153,7 @@ class Dropout(Module):
         if not self.training or self.p == 0:
             return x
         x = as_float(x)
-        keep = self._streams.uniform(self._mask_shape(x), dtype="float32") >= np.float32(self.p)
+        keep = drawn_once(self._streams.uniform(self._mask_shape(x), dtype="float32")) >= np.float32(self.p)
         return x * (keep * like(1 / (1 - self.p) if self.p < 1 else 0, x))
 
 

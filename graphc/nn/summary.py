@@ -20,6 +20,7 @@ from graphc.graph.types import TensorType
 from graphc.graph.variable import Variable
 from graphc.nn.module import Module, Parameter, observed
 from graphc.plan.cost import flops
+from graphc.tensor.random.base import without_trace
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def summary(model: Module, *inputs: Any) -> Summary:
     def record(module: Module, arguments: Any, result: Any) -> None:
         calls.append((module, set(_variables(arguments)), list(_variables(result))))
 
-    with observed(record):
+    with observed(record), without_trace():
         outputs = list(_variables(model(*given)))
     everything = [x for _, _, results in calls for x in results]
     if waiting := [node.op for node in toposort(everything) if node.op.on_host]:

@@ -21,7 +21,7 @@ FAULTS = ("nan", "inf", "big")
 BIG = 1e10
 _ONLY_NAN = frozenset({"nan"})
 # The inputs that an op may discard, or that it is there to test.
-_DISCARDS = {"switch": (1, 2), "rectify_grad": (0,), "isnan": (0,), "isinf": (0,)}
+_DISCARDS = {"switch": (1, 2), "rectify_grad": (0,), "relu_grad": (0,), "isnan": (0,), "isinf": (0,)}
 _DISCARDS |= {"maximum": (0, 1), "minimum": (0, 1), "clip": (0,)}
 # Bounds that are there to have no effect.
 _NO_LIMITS = {

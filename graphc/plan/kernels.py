@@ -75,14 +75,13 @@ class Columns:
 
 @dataclass(frozen=True)
 class Running:
-    """Along each line, from `initial`: `total` takes in `body` at each step, and `stores` follow."""
+    """Along each line, from `initial`: `total` becomes `update` at each step, and `stores` follow."""
 
     lines: Span
     along: Axis
     parts: Parts
-    combine: str
     initial: Expr  # of line and part
-    body: Expr
+    update: Expr  # of the total so far
     total: Named
     stores: Sequence[Store]
 

@@ -13,8 +13,10 @@ from graphc.plan.expr import (
     Load,
     Named,
     NotNegative,
+    Read,
     Span,
     Store,
+    Write,
     as_index,
     flat_axis,
     integer,
@@ -163,6 +165,33 @@ class Turns:
 
 def largest_divisor(count: int, most: int) -> int:
     return max(n for n in range(1, max(1, min(count, most)) + 1) if count % n == 0)
+
+
+def reduction_kernels(
+    shape: Shape,
+    order: Sequence[int],
+    read: Read,
+    axes: Sequence[int],
+    combine: str,
+    store: Write,
+    device: Parallelism,
+) -> list[Kernel]:
+    """Fold a tensor over `axes`, in the order that it lies in memory or else in `order`."""
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    probe = Probe(shape, lambda at: [read(at)])
+    order = probe.order(order)
+    kept, kept_at = probe.span("i", [axis for axis in order if axis in others])
+    reduced, reduced_at = probe.span("r", [axis for axis in order if axis in axes])
+    at = probe.position(kept_at | reduced_at)
+    return fold_kernels(
+        kept,
+        reduced,
+        combine,
+        read(at),
+        lambda total: store(tuple(at[axis] for axis in others), total),
+        along_rows=not order or order[-1] in axes,
+        device=device,
+    )
 
 
 def fold_kernels(

@@ -53,7 +53,8 @@ class _Lowering:
             steps_in = (size * itemsize(cursor.view.dtype) for size in (cursor.start, cursor.stride))
             cursor.view.aligned &= cursor.buffer.aligned and all(is_multiple(n, 16) for n in steps_in)
 
-        body = [kernel for group in self.body.groups for kernel in inner.build(group).kernels]
+        groups = self.body.groups if inner.shapes.runs else ()
+        body = [kernel for group in groups for kernel in inner.build(group).kernels]
         taken = integer(steps)
         if op.stop:
             counter = site.builder.buffer(site.node.outputs[-1])

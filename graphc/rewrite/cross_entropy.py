@@ -1,6 +1,7 @@
 """The usual ways to write a softmax's cross-entropy, each turned into one op with its gradient.
 
-All are equal up to rounding, and finite where the probability of a label underflows.
+All are equal up to rounding, and finite where the probability of a label underflows, or where that of a
+class with a target of 0 is 0.
 """
 
 from __future__ import annotations
@@ -12,12 +13,21 @@ from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
 from graphc.ops.indexing import Gather
 from graphc.ops.reduce import Sum
-from graphc.ops.scalar import log, mul
+from graphc.ops.scalar import and_, eq, isinf, log, mul, switch
 from graphc.ops.shape import Arange, SizeOf, rebroadcast, size_of, stretch
-from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Pick, Softmax, SoftmaxCrossEntropy
+from graphc.ops.softmax import (
+    DenseCrossEntropy,
+    LogSoftmax,
+    Pick,
+    Softmax,
+    SoftmaxCrossEntropy,
+    unless_excluded,
+)
 from graphc.rewrite.stages import STABILISE
 
 _EACH_ROW = Node(Arange, 0, "count", 1)
+_LOG_P = Node(LogSoftmax, "x", bind="log_p")
+_EXCLUDED = Node(and_, Node(eq, "targets", 0), Node(isinf, _LOG_P))  # as `unless_excluded` writes it
 
 
 def _measured(count: Variable) -> Variable | None:
@@ -69,7 +79,11 @@ def indexed_log_softmax(node: Apply, x: Variable, count: Variable, labels: Varia
 
 
 @STABILISE.rule(
-    Node(Sum, Node(mul, "targets", Node(LogSoftmax, "x", bind="log_p"))),
+    Node(Sum, Node(mul, "targets", Node(switch, _EXCLUDED, 0, _LOG_P))),
+    example=lambda x: (x * unless_excluded(LogSoftmax(1)(x), x)).sum(),
+)
+@STABILISE.rule(
+    Node(Sum, Node(mul, "targets", _LOG_P)),
     example=lambda x: (x * LogSoftmax(1)(x)).sum(),
 )
 def targets_times_log_softmax(node: Apply, x: Variable, targets: Variable, log_p: Apply) -> Variable | None:

@@ -6,20 +6,23 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce as fold
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from graphc.graph.errors import GraphTypeError, MissingInputError, ShapeError
+from graphc.graph import origin
+from graphc.graph.errors import GraphTypeError, ShapeError
 from graphc.graph.shared import SharedVariable
-from graphc.graph.traversal import leaves, toposort
-from graphc.graph.trial import copy_test_value
+from graphc.graph.trial import copy_test_value, suspended, tried
 from graphc.graph.types import INTEGERS, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.elemwise import cast
+from graphc.ops.hoisting import idle_without_steps
 from graphc.ops.loop import Loop, State, taken
-from graphc.ops.notes import Mentions, noted_updates, updating
+from graphc.ops.notes import Mentions, updating
 from graphc.ops.scalar import minimum
 from graphc.ops.shape import Join, alloc, rebroadcast, restore_axes, size_of, sizes_of
 from graphc.tensor.arguments import fixed_int, of_rank
+from graphc.tensor.scan_updates import carry_updates
 from graphc.tensor.variables import as_tensor_variable
 
 
@@ -69,6 +72,29 @@ def scan(
     Without `n_steps`, the shortest sequence decides. With `strict`, `fn` may use no shared variable that it
     is not passed. `mode`, `profile` and `allow_gc` hold Theano's positions, and have no effect.
     """
+    stacks, _, updates = run_loop(
+        fn, sequences, outputs_info, non_sequences, n_steps, truncate_gradient, go_backwards, name, strict
+    )
+    return stacks if return_list else _unlisted(stacks), updates
+
+
+class Looped(NamedTuple):
+    stacks: list[Variable]
+    last: list[Variable]  # each output's last value; after no steps, its initial one
+    updates: Updates
+
+
+def run_loop(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    n_steps: Any = None,
+    truncate_gradient: int | None = -1,
+    go_backwards: bool = False,
+    name: str | None = None,
+    strict: bool = False,
+) -> Looped:
     tapped = [x[::-1] if go_backwards else x for spec in _listed(sequences) for x in _tapped(spec)]
     fixed = [as_tensor_variable(x) for x in _listed(non_sequences)]
     truncate = -1 if truncate_gradient is None else fixed_int(truncate_gradient, "scan: truncate_gradient")
@@ -79,7 +105,8 @@ def scan(
     recurrences = [_Recurrence.of(spec, number) for number, spec in enumerate(_listed(outputs_info))]
     earlier = [x for recurrence in recurrences if recurrence for x in recurrence.earlier()]
 
-    outputs, updates, loop.stop = _returned(fn(*loop.sequences, *earlier, *fixed))
+    with origin.recording() as in_step:
+        outputs, updates, loop.stop = _returned(fn(*loop.sequences, *earlier, *fixed))
     if recurrences and len(recurrences) != len(outputs):
         raise ValueError(
             f"scan: the step returns {len(outputs)} outputs, but outputs_info has {len(recurrences)} "
@@ -90,20 +117,31 @@ def scan(
             outputs[number] = recurrence.fitted(outputs[number])
             loop.states[recurrence.state] = State(recurrence.initial, recurrence.after(outputs[number]))
     loop.rows = dict.fromkeys(outputs)
-    changing = loop.changing(loop.results)
-    noted = noted_updates(node for node in toposort(loop.results) if node.out in changing)
-    inner = _carry_updates(loop, noted | updates, set(fixed) if strict else None)
-    loop.steps = Mentions()(loop.steps, *fixed) if fixed else loop.steps
-    results = loop.close(dict([*loop.invariants.items(), *inner.items()]), differentiable=True)
+    carried = carry_updates(loop, updates, in_step, set(fixed) if strict else None)
+    steps, loop.steps = loop.steps, Mentions()(loop.steps, *fixed) if fixed else loop.steps
+    results = loop.close(
+        dict([*loop.invariants.items(), *((x, own.state) for x, own in carried.items())]),
+        differentiable=True,
+        hoisted=lambda node: idle_without_steps(node, steps) if node.origin in in_step else node.outputs,
+    )
 
-    stacks = [taken(results.stacks[output], results.steps) for output in outputs]
-    new_values = Updates({variable: results.final[state] for variable, state in inner.items()})
-    for variable in [x for x in new_values if x in noted and x not in updates]:  # still made without asking
-        value = new_values.pop(variable)
-        stacks = [updating(stack, variable, value) for stack in stacks]
-    if return_list or len(stacks) > 1:
-        return stacks, new_values
-    return stacks[0] if stacks else None, new_values
+    def noting(x: Variable) -> Variable:
+        for own in carried.values():
+            x = updating(x, own.initial, results.final[own.state]) if own.is_noted else x
+        return x
+
+    stacks = [noting(taken(results.stacks[output], results.steps)) for output in outputs]
+    with suspended():  # a test value may have no last row
+        last = [
+            noting(recurrence.last(results.final[recurrence.state])) if recurrence else stack[-1]
+            for recurrence, stack in zip_longest(recurrences, stacks)
+        ]
+    new_values = {x: noting(results.final[own.state]) for x, own in carried.items() if own.is_returned}
+    return Looped(stacks, last, Updates(new_values))
+
+
+def _unlisted(outputs: list[Variable]) -> Any:
+    return outputs if len(outputs) > 1 else outputs[0] if outputs else None
 
 
 def _listed(items: Any) -> list[Any]:
@@ -167,6 +205,9 @@ class _Recurrence:
     def earlier(self) -> list[Variable]:
         return [self.state[tap] for tap in self.taps] if self.taps else [self.state]
 
+    def last(self, final: Variable) -> Variable:
+        return final[-1] if self.taps else final
+
     def fitted(self, output: Variable) -> Variable:
         """`output` with the type of the values that it follows."""
         flags, dtype = self.state.broadcastable[bool(self.taps) :], self.state.dtype
@@ -203,34 +244,6 @@ def _returned(value: Any) -> tuple[list[Variable], dict[Any, Any], tuple[Variabl
     return [as_tensor_variable(x) for x in outputs], updates, stop
 
 
-def _carry_updates(
-    loop: Loop, updates: dict[Any, Any], passed: set[Variable] | None
-) -> dict[SharedVariable, Variable]:
-    """Make a state of each shared variable that the step updates, or that updates itself, as a draw does."""
-    states: dict[SharedVariable, Variable] = {}
-    fresh = [*loop.results, *(as_tensor_variable(x) for x in updates.values())]
-    while fresh:
-        shared = [x for x in leaves(fresh, loop.invariants) if isinstance(x, SharedVariable)]
-        automatic = {x: x.default_update for x in shared if x.default_update is not None}
-        missing = [] if passed is None else [x for x in shared if x not in {*passed, *automatic, *updates}]
-        if missing:
-            raise MissingInputError(f"scan: with strict=True, `{missing[0]}` must be among the non_sequences")
-        fresh = []
-        for variable, value in (automatic | updates).items():
-            if not isinstance(variable, SharedVariable):
-                raise GraphTypeError(f"scan: only a shared variable can be updated, not {variable!r}")
-            if variable not in states:
-                new = as_tensor_variable(value)
-                if (new.dtype, new.ndim) != (variable.dtype, variable.ndim):
-                    raise GraphTypeError(
-                        f"scan: the update of `{variable}` has type {new.type}, not {variable.type}"
-                    )
-                states[variable] = state = variable.type(variable.name)
-                loop.states[state] = State(variable, rebroadcast(new, variable.broadcastable))
-                fresh.append(new)
-    return states
-
-
 def map(
     fn: Callable[..., Any],
     sequences: Any,
@@ -253,9 +266,11 @@ def reduce(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """The outputs of the last step of a `scan`."""
-    stacks, updates = scan(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name)
-    return [x[-1] for x in stacks] if isinstance(stacks, list) else stacks[-1], updates
+    """The outputs of the last step of a `scan`. After no steps, they are the initial values."""
+    _, last, updates = run_loop(
+        fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards, name=name
+    )
+    return _unlisted([tried(x) for x in last]), updates
 
 
 def foldl(

@@ -16,7 +16,7 @@ from graphc.ops.elemwise import cast
 from graphc.ops.loop import Loop, State, taken
 from graphc.ops.scalar import minimum, switch
 from graphc.ops.scan import Scan
-from graphc.ops.shape import Join, filled_like, rebroadcast, restore_axes
+from graphc.ops.shape import Join, filled_like, rebroadcast, reshape, restore_axes, size_of, sizes_of
 from graphc.tensor.indexing import set_subtensor
 
 Backpropagate = Callable[
@@ -103,6 +103,8 @@ class _Backwards:
         for p, x in self.forward.sequences.items():
             if p in slope:
                 stack = cast(results.stacks[slope[p]], p.dtype)
+                if op.on_host:  # after no steps, it cannot know the shape of a row
+                    stack = reshape(stack, [size_of(stack, 0), *sizes_of(x)[1:]])
                 zeros = rebroadcast(filled_like(x, 0, stack.dtype), stack.broadcastable)
                 by_parameter[p] = set_subtensor(zeros[self.steps - loop.steps : self.steps], stack[::-1])
         return [None, *map(by_parameter.get, op.parameters)]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from graphc.graph.sizes import Shape
+from graphc.graph.sizes import Shape, concrete
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply
 from graphc.ops.checks import Check, Lengths
 from graphc.ops.elemwise import Elemwise, Pointwise
+from graphc.ops.hoisting import Spare
 from graphc.ops.indexing import Mask
-from graphc.ops.shape import Alloc, Arange, DimShuffle, Rebroadcast, Reshape, Stretch
-from graphc.plan.expr import Expr, Store, call, cast, integer
+from graphc.ops.shape import Alloc, Arange, DimShuffle, Rebroadcast, Reshape, Stretch, Unstretch
+from graphc.plan.expr import Expr, Literal, Span, Store, call, cast, flat_axis, fold, integer
 from graphc.plan.index import Index, Position, flatten, unflatten
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
@@ -59,6 +60,21 @@ def lengths(op: Lengths, site: Site) -> list[Kernel]:
 @formula(Stretch, Access.REPEATED)
 def stretch(op: Stretch, at: Position, shape: Shape, x: Operand, *sizes: Operand) -> Expr:
     return x.at([i if int(n) == int(m) else Index() for i, n, m in zip(at, x.shape, shape, strict=True)])
+
+
+@formula(Unstretch, Access.ONCE)
+def unstretch(op: Unstretch, at: Position, shape: Shape, g: Operand, *sizes: Operand) -> Expr:
+    summed = [axis for axis, size in enumerate(shape) if int(size) != int(g.shape[axis])]
+    if not summed:
+        return g.at(at)
+    cell, along = flat_axis("cell", [g.shape[axis] for axis in summed])
+    term = g.at([along[summed.index(axis)] if axis in summed else i for axis, i in enumerate(at)])
+    return fold("add", cast(term, "float64"), Span((), cell))
+
+
+@formula(Spare, Access.ONCE)
+def spare(op: Spare, at: Position, shape: Shape, x: Operand, steps: Operand) -> Expr:
+    return x.at(at) if concrete(shape) == concrete(x.shape) else Literal(x.variable.dtype, 0)
 
 
 def _shuffled(op: DimShuffle, at: Position, before: Shape, after: Shape) -> Position:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Reduce, widest
+from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Recurrence, Reduce, widest
 from graphc.plan.expr import (
     Buffer,
     Expr,
@@ -24,27 +24,16 @@ from graphc.plan.expr import (
 )
 from graphc.plan.index import Axis, Index, Position, row_major
 from graphc.plan.kernels import Kernel, Map, Rows, Running
-from graphc.plan.loops import Probe, cut, fold_kernels
+from graphc.plan.loops import Probe, cut, reduction_kernels, single
 from graphc.plan.lowering.registry import Access, Operand, Site, anchor
 
 
 @anchor(Reduce, Access.ONCE)
 def reduce(op: Reduce, site: Site) -> list[Kernel]:
     (x,) = site.inputs
-    others = [axis for axis in range(len(x.shape)) if axis not in op.axes]
-    probe = Probe(x.shape, lambda at: [x.at(at)])
-    order = probe.order(x.order)
-    kept, kept_at = probe.span("i", [axis for axis in order if axis in others])
-    reduced, reduced_at = probe.span("r", [axis for axis in order if axis in op.axes])
-    at = probe.position(kept_at | reduced_at)
-    return fold_kernels(
-        kept,
-        reduced,
-        op.combine,
-        cast(x.at(at), op.accumulator(x.variable.dtype)),
-        lambda total: site.store(tuple(at[axis] for axis in others), total),
-        along_rows=not order or order[-1] in op.axes,
-        device=site.device,
+    dtype = op.accumulator(x.variable.dtype)
+    return reduction_kernels(
+        x.shape, x.order, lambda at: cast(x.at(at), dtype), op.axes, op.combine, site.store, site.device
     )
 
 
@@ -67,7 +56,20 @@ def cumulative(op: Cumulative, site: Site) -> list[Kernel]:
         kernels.append(Map(span, [Store(totals, row_major(span.axes), own)]))
         before = Load(wide, totals, row_major((earlier, *lines.axes)))
         initial = Fold(wide, op.combine, before, Span((), earlier), Index(), parts.axis.index, None)
-    return [*kernels, Running(lines, along, parts, op.combine, initial, body, total, site.store(at, total))]
+    update = call(op.combine, total, body)
+    return [*kernels, Running(lines, along, parts, initial, update, total, site.store(at, total))]
+
+
+@anchor(Recurrence, Access.ONCE)
+def recurrence(op: Recurrence, site: Site) -> list[Kernel]:
+    a, b = site.inputs
+    probe = Probe(a.shape, lambda at: site.store(at, a.at(at) + b.at(at)))
+    lines, line_at = probe.span("i", [axis for axis in a.order if axis != op.axis])
+    along, total = Axis("along", a.shape[op.axis]), Named(site.dtype)
+    at = probe.position(line_at | {op.axis: along.index})
+    update = where(call("gt", integer(along.index), integer(0)), a.at(at) * total) + b.at(at)
+    zero = Literal(site.dtype, 0)
+    return [Running(lines, along, single(along.extent), zero, update, total, site.store(at, total))]
 
 
 class RowLoop:

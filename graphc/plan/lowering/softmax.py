@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Pick, Softmax, SoftmaxCrossEntropy
-from graphc.plan.expr import Expr, Literal, Store, call, cast, exp_negative, integer
+from graphc.plan.expr import Expr, Literal, Store, call, cast, exp_negative, integer, where
 from graphc.plan.index import Position
 from graphc.plan.kernels import Kernel, Rows
 from graphc.plan.loops import map_kernel
@@ -78,6 +78,8 @@ def dense_cross_entropy(op: DenseCrossEntropy, site: Site) -> list[Kernel]:
     x, targets = site.inputs
     row = SoftmaxRow(x, len(x.shape) - 1)
     target = targets.at(row.at)
-    cost = call("neg", row.total(target * row.log_probability(row.logit)))
+    log_p, zero = row.log_probability(row.logit), Literal(site.dtype, 0)
+    excluded = call("and", call("eq", target, zero), call("isinf", log_p))
+    cost = call("neg", row.total(target * where(excluded, zero, log_p)))
     slope = site.store(row.at, row.probability * row.total(target) - target, 1) if op.gradient else []
     return [row.kernel(site.store(row.row_at, cost), slope)]

@@ -11,7 +11,7 @@ from graphc.ops.ctc import CTC
 from graphc.ops.elemwise import cast
 from graphc.ops.scalar import isinf, log, sigmoid, switch
 from graphc.ops.shape import alloc, size_of
-from graphc.ops.softmax import Pick
+from graphc.ops.softmax import Pick, unless_excluded
 from graphc.tensor.arguments import fixed_int, of_rank
 from graphc.tensor.nnet.activations import softmax, softmax_with_bias
 from graphc.tensor.reductions import argmax, max_and_argmax
@@ -22,7 +22,7 @@ def categorical_crossentropy(coding_dist: Any, true_dist: Any) -> Variable:
     """One cost per row of probabilities, against target distributions or against integer labels."""
     p, targets = as_tensor_variable(coding_dist), as_tensor_variable(true_dist)
     if targets.ndim == p.ndim:
-        return -(targets * log(p)).sum(-1)
+        return -(targets * unless_excluded(log(p), targets)).sum(-1)
     if (p.ndim, targets.ndim) != (2, 1) or targets.dtype not in INTEGERS:
         raise GraphTypeError(
             "categorical_crossentropy: true_dist must have the rank of coding_dist, or be an integer vector "
@@ -69,7 +69,7 @@ def crossentropy_softmax_max_and_argmax_1hot_with_bias(x: Any, b: Any, y_idx: An
 def binary_crossentropy(output: Any, target: Any) -> Variable:
     """One cost for each element of `output`, which holds probabilities."""
     p, t = as_tensor_variable(output), as_tensor_variable(target)
-    return -(t * log(p) + (1 - t) * log(1 - p))
+    return -(t * unless_excluded(log(p), t) + (1 - t) * unless_excluded(log(1 - p), 1 - t))
 
 
 def sigmoid_binary_crossentropy(output: Any, target: Any) -> Variable:

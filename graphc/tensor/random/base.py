@@ -6,7 +6,9 @@ call is made from `threefry(threefry(key, calls), i)`, so one seed gives the sam
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from graphc.tensor.random import sampling
 from graphc.tensor.variables import as_tensor_variable
 
 _ONE_CALL = np.array([0, 1], "uint64")
+_rewinds: ContextVar[ExitStack | None] = ContextVar("rewinds", default=None)
 
 
 def within(value: Any, what: str, high: float = np.inf) -> Variable:
@@ -66,8 +69,27 @@ def converted(x: Variable, dtype: str) -> Variable:
     return constant(x.data, dtype=dtype) if isinstance(x, Constant) else cast(x, dtype)
 
 
+def drawn_once(draw: Variable) -> Variable:
+    """Marks a layer's draw. A loop that only reads it will not draw it again at each step, as Theano's do."""
+    vars(draw)["rng"].tag.drawn_once = True
+    return draw
+
+
+@contextmanager
+def without_trace() -> Iterator[None]:
+    """For a graph that will never run: afterwards, each stream is as if its draws had not been made."""
+    token = _rewinds.set(rewinds := ExitStack())
+    try:
+        with rewinds:
+            yield
+    finally:
+        _rewinds.reset(token)
+
+
 class Streams:
     """What the two kinds of stream share. They differ only in their arguments and types."""
+
+    _copies = 0
 
     def __init__(self, seed: Any) -> None:
         self.default_instance_seed = seed
@@ -92,6 +114,16 @@ class Streams:
         """The shared variable behind each draw so far, by the draw's number."""
         return {str(number): state for number, (state, *_) in enumerate(self.state_updates)}
 
+    def _part_from(self, original: Streams) -> None:
+        """Give the draws that a copy is yet to make a seed of their own."""
+        original._copies += 1
+        entropy = np.random.SeedSequence([*map(int, original.rstate), original._copies])
+        self.default_instance_seed = int(entropy.generate_state(1)[0] % 2**30) + 1
+        self.set_rstate(self.default_instance_seed)
+
+    def _rewind(self, rstate: Array, draws: int) -> None:
+        self.rstate, self.state_updates = rstate, self.state_updates[:draws]
+
     def _fresh_state(self) -> Array:
         key, self.rstate = threefry.reference(self.rstate[:1], self.rstate[1:]), self.rstate + _ONE_CALL
         return np.array([key[0], 0], "uint64")
@@ -104,6 +136,8 @@ class Streams:
         flags: Sequence[bool] | None = None,
     ) -> Variable:
         """`sample` of new random bits. The first axes get `flags`, which default to those of the bits."""
+        if rewinds := _rewinds.get():
+            rewinds.callback(self._rewind, self.rstate, len(self.state_updates))
         state = shared(np.zeros(2, "uint64"))
         bits = sampling.random_bits(threefry(state[0], state[1]), sizes)
         value = cast(sample(bits), dtype_name(dtype))

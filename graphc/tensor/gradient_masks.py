@@ -1,0 +1,199 @@
+"""Keeping the gradient of what was not selected at zero.
+
+`switch`, a clamp or an index leaves some elements out of the cost. Their gradient is zero, but a slope
+further back may be infinite, as in `switch(x > 0, log(x), 0)`, and zero times that is NaN. So a gradient
+travels with a mask of the elements that count, and is masked again after each slope. A zero that comes from
+arithmetic has no mask: the gradient of `sqrt(x) ** 2` at 0 is NaN, since 0 would be wrong.
+
+A mask is a graph like any other, so one that meets no slope is never computed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from graphc.graph.op import Gradients
+from graphc.graph.patterns import uniform_value
+from graphc.graph.variable import Apply, Variable
+from graphc.ops.elemwise import Elemwise, cast
+from graphc.ops.indexing import Gather, Range, Scatter, SetSlice, Slice
+from graphc.ops.matmul import MatMul
+from graphc.ops.python import Undefined
+from graphc.ops.reduce import LogSumExp, Reduce, Sum
+from graphc.ops.scalar import add, and_, divide, invert, mul, or_, rectify_grad, relu_grad, sub, switch
+from graphc.ops.shape import DimShuffle, Join, alloc, filled_like, rebroadcast, restore_axes, sizes_of, sum_to
+from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Softmax, SoftmaxCrossEntropy
+
+
+class Mask(NamedTuple):
+    """An element counts where all of these hold. They are kept apart since the coarser travel further."""
+
+    whole: Variable | None = None  # a scalar, which passes every op
+    rows: Variable | None = None  # chose rows or columns, so it passes a product or a softmax
+    elements: Variable | None = None
+
+    def apply(self, g: Variable) -> Variable:
+        condition = _all(self)
+        return switch(condition, g, 0) if condition is not None else g
+
+    def narrowed(self, condition: Variable | None, x: Variable) -> Mask:
+        """With one more condition on the elements of `x`."""
+        if condition is None:
+            return self
+        flags = tuple(map(bool.__or__, condition.broadcastable, x.broadcastable))
+        condition = rebroadcast(condition, flags)
+        if all(flags):
+            return self._replace(whole=_all([self.whole, condition.dimshuffle()]))
+        if flags != x.broadcastable:
+            return self._replace(rows=_all([self.rows, condition]))
+        return self._replace(elements=_all([self.elements, condition]))
+
+    def moved(self, move: Callable[[Variable], Variable], x: Variable) -> Mask:
+        """The mask of `x`, to whose elements `move` takes a condition."""
+        rows = None if self.rows is None else move(self.rows)
+        return Mask(self.whole, rows).narrowed(None if self.elements is None else move(self.elements), x)
+
+
+class Term(NamedTuple):
+    """A part of a gradient, which is zero outside its mask."""
+
+    value: Variable
+    mask: Mask = Mask()
+
+
+def _all(conditions: Iterable[Variable | None]) -> Variable | None:
+    given = [condition for condition in conditions if condition is not None]
+    return reduce(and_, given) if given else None
+
+
+def total(terms: Sequence[Term]) -> Term:
+    """An element counts in the sum if it does in any term."""
+    masks = list(dict.fromkeys(term.mask for term in terms))
+
+    def either(level: int) -> Variable | None:
+        conditions = [_all(mask[: level + 1]) for mask in masks]
+        if any(x is None for x in conditions) or all(mask[level] is None for mask in masks):
+            return None
+        return reduce(or_, conditions)
+
+    mask = masks[0] if len(masks) == 1 else Mask(*map(either, range(len(Mask._fields))))
+    return Term(reduce(add, (term.value for term in terms)), mask)
+
+
+def terms_through(
+    node: Apply, given: Sequence[Term | None], rule: Callable[..., Gradients]
+) -> Iterable[Term | None]:
+    """What the outputs' gradients add to the first inputs'. `rule` is the op's `grad`, or stands for it."""
+    op, first = node.op, given[0]
+    if first and isinstance(op, Elemwise):
+        return _through_slopes(node, op, first)
+    if first and isinstance(op, MatMul) and first.mask.rows is not None:
+        return _through_product(node, first)
+    values = rule(node, *(term and term.value for term in given))
+    if first and not any(given[1:]):
+        return (None if g is None else _masked(node, number, first, g) for number, g in enumerate(values))
+    return (None if g is None else Term(g) for g in values)
+
+
+def _selection(g: Variable) -> Variable | None:
+    """The condition under which a gradient rule made `g` other than zero, if that is its last step."""
+    if not (node := g.owner):
+        return None
+    if node.op in (rectify_grad, relu_grad):
+        return node.inputs[1] > 0
+    if node.op == switch:
+        condition, a, b = node.inputs
+        if uniform_value(b) == 0:
+            return cast(condition, "bool")
+        if uniform_value(a) == 0:
+            return invert(cast(condition, "bool"))
+    return None
+
+
+def _keeps_zeros(node: Apply, number: int) -> bool:
+    """Whether the slope for an input is a finite number, whatever the data."""
+    if node.op == mul or (node.op == divide and number == 0):
+        factor = uniform_value(node.inputs[1 - number])
+        return bool(factor) and math.isfinite(factor)
+    return node.op in (add, sub) or node.op.name == "neg"
+
+
+def _through_slopes(node: Apply, op: Elemwise, given: Term) -> Iterator[Term | None]:
+    for number, (x, g) in enumerate(zip(node.inputs, op.terms(node, given.value), strict=False)):
+        if g is None:
+            yield None
+            continue
+        selection = None if g is given.value else _selection(g)
+        if selection is None and not _keeps_zeros(node, number):
+            g = given.mask.apply(g)
+        repeated = [axis for axis, flag in enumerate(x.broadcastable) if flag]
+        mask = given.mask.narrowed(selection, node.out)
+        yield Term(sum_to(g, x), mask.moved(partial(_any, axes=repeated), x))
+
+
+def _any(condition: Variable, axes: Iterable[int]) -> Variable:
+    varying = [axis for axis in axes if not condition.broadcastable[axis]]
+    return condition.any(varying, keepdims=True) if varying else condition
+
+
+def _through_product(node: Apply, given: Term) -> Iterator[Term]:
+    """A row of the left factor that does not count must stay out of the right one's gradient, and so on."""
+    (whole, rows, _), last = given.mask, node.out.ndim - 1
+    assert rows is not None
+    masks = [
+        Mask(whole, None if rows.broadcastable[kept] else _any(rows, [summed]))
+        for kept, summed in ((last - 1, last), (last, last - 1))
+    ]
+    factors = [rebroadcast(m.apply(x), x.broadcastable) for m, x in zip(masks, node.inputs, strict=True)]
+    for mask, g in zip(masks, node.op.grad(node.with_inputs(factors), given.value), strict=True):
+        assert g
+        yield Term(mask.apply(g), mask)
+
+
+def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
+    """`g` is what the op's own rule made of `given`, for one input."""
+    op, x, mask = node.op, node.inputs[number], given.mask
+
+    def moved_back(condition: Variable) -> Variable:
+        ones = alloc(cast(condition, "float32"), sizes_of(node.out))
+        count = op.grad(node, rebroadcast(ones, node.out.broadcastable))[number]
+        assert count
+        return count > 0
+
+    if g.owner and isinstance(g.owner.op, Undefined):
+        return Term(g)
+    if g is given.value:
+        return Term(g, mask.moved(lambda condition: condition, x))
+    if isinstance(op, DimShuffle):
+        return Term(g, mask.moved(partial(op.undone, x=x), x))
+    if op.is_view or isinstance(op, Gather | Join | SetSlice | Scatter):
+        if mask.elements is None and _leaves_out(node, number):
+            mask = mask._replace(elements=filled_like(node.out, True, "bool"))
+        return Term(g, mask.moved(moved_back, x))
+    if isinstance(op, Reduce | LogSumExp):
+        mask = mask.moved(lambda condition: restore_axes(condition, op.axes), x)
+        if (selection := _selection(g)) is not None:
+            return Term(g, mask.narrowed(selection, x))
+        return Term(g if isinstance(op, Sum) else mask.apply(g), mask)
+    if op.selects and (selection := _selection(g)) is not None:
+        return Term(g, Mask(mask.whole).narrowed(selection, x))
+    if isinstance(op, SoftmaxCrossEntropy | DenseCrossEntropy) and not getattr(op, "as_index", False):
+        # Most classifiers can ignore a label. Passing that mask on would cost each of their layers a pass.
+        g = mask.moved(lambda condition: restore_axes(condition, [x.ndim - 1]), x).apply(g)
+        return Term(g, Mask(mask.whole))
+    if isinstance(op, Softmax | LogSoftmax) and mask.rows is not None:
+        mask = Mask(mask.whole, _any(mask.rows, [op.axis]))
+    else:
+        mask = Mask(mask.whole)
+    return Term(mask.apply(g), mask)
+
+
+def _leaves_out(node: Apply, number: int) -> bool:
+    """Whether some of an input's elements may not reach the output."""
+    op = node.op
+    if isinstance(op, Slice):
+        return any(part not in (Range(), Range(step=-1)) for part in op.key)
+    return isinstance(op, Gather) or (isinstance(op, SetSlice | Scatter) and number == 0 and not op.add)
