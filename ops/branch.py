@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphc.graph.op import Op
 from graphc.graph.types import TensorType
 from graphc.graph.variable import Variable
+
+THUNK = TensorType("bool", ())  # only `Force` reads it
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,33 @@ class Branch(Op):
 
     def __str__(self) -> str:
         return "IfElse"
+
+
+@dataclass(frozen=True, eq=False)
+class Defer(Op):
+    """(*arguments) -> a thunk, which computes `results` from `parameters` when a `Force` first asks.
+
+    It holds what several branches may need, so that it is computed at most once.
+    """
+
+    parameters: tuple[Variable, ...]
+    results: tuple[Variable, ...]
+    on_host = True
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return THUNK
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Force(Op):
+    """A thunk -> one of its results."""
+
+    number: int
+    type: TensorType = field(repr=False)
+    on_host = True
+
+    def infer(self, thunk: TensorType) -> TensorType:
+        return self.type

@@ -1,5 +1,9 @@
 """`ifelse`, and the other nodes that cut a function into segments."""
 
+import cProfile
+import pickle
+import pstats
+
 import numpy as np
 import pytest
 
@@ -52,6 +56,69 @@ def test_chains_of_branches_match_switch(rng, depth):
         values = rng.normal(size=3), rng.integers(0, 2, depth, "int8")
         for pair in zip(lazy(*values), eager(*values), strict=True):
             assert_matches(*pair)
+
+
+# From a choice, its condition, the value so far, and a layer.
+CHAINS = {
+    "a layer or none": lambda choose, c, h, layer: choose(c, h + layer(h), h),
+    "one layer or another": lambda choose, c, h, layer: choose(c, layer(h), T.sin(h)),
+    "a nest": lambda choose, c, h, layer: choose(c, layer(h), T.ones(3)),
+    "by the data": lambda choose, c, h, layer: choose(c & (h.sum() < 99), h + layer(h), h),
+    "early exits": lambda choose, c, h, layer: layer(h),
+}
+
+
+def chain(name, length, choose, runs):
+    x, keep, rng = T.dvector("x"), T.bvector("keep"), np.random.default_rng(0)
+    weights, h, exits = [graphc.shared(rng.normal(size=(3, 3))) for _ in range(length)], x, 0
+    for k, w in enumerate(weights):
+        h = CHAINS[name](choose, keep[k] > 0, h, lambda h, w=w: T.tanh(spy(h.dot(w), "layer", runs)))
+        exits += choose(keep[k] > 0, h.sum(), np.float64(0))
+    return [x, keep], T.grad(exits if name == "early exits" else h.sum(), [x, *weights])
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_the_gradient_of_a_chain_of_branches_takes_linear_work(name):
+    def calls(length):
+        with cProfile.Profile() as profile:
+            f = graphc.function(*chain(name, length, ifelse, runs := []))
+            f(np.ones(3), np.ones(length, "int8"))
+        assert length <= len(runs) <= 2 * length
+        return pstats.Stats(profile).total_calls
+
+    assert calls(80) < 4.6 * calls(20)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_deferred_values_are_right(device, rng, name):
+    lazy = graphc.function(*chain(name, 5, ifelse, []), device=device)
+    eager = graphc.function(*chain(name, 5, T.switch, []))
+    for keep in ([1, 1, 1, 1, 1], [1, 0, 1, 1, 1], [1, 1, 0, 1, 0], [0, 0, 0, 0, 0]):
+        for pair in zip(lazy(x := rng.normal(size=3), keep), eager(x, keep), strict=True):
+            assert_matches(*pair)
+
+
+def test_what_no_taken_side_needs_is_not_computed():
+    x, keep, seen = T.dvector("x"), T.bvector("keep"), []
+    shared = spy(T.exp(x), "shared", seen)
+    y = x
+    for k in range(4):
+        y = ifelse(keep[k], y + shared, y)
+    f = graphc.function([x, keep], y, profile=True)
+    assert "deferred0" in graphc.debugprint(f, file="str")
+    assert f([0], [0, 0, 0, 0]) == 0 and not seen
+    assert f([0], [1, 0, 1, 1]) == 3 and len(seen) == 1
+    assert "Defer" in str(f.latest_plan()) and "Force" in str(f.profile)
+
+
+def test_a_deep_nest_of_branches_needs_no_deep_recursion():
+    n, x = T.lscalar("n"), T.dscalar("x")
+    y = x
+    for k in range(600):
+        y = ifelse(T.eq(n, k), x * k, y + x)
+    f = graphc.function([n, x], [y, T.grad(y, x)])
+    assert f(-1, 2) == [1202, 601] and f(500, 2) == [1198, 599]
+    assert "Defer" in str(f.latest_plan()) and pickle.loads(pickle.dumps(f))(599, 1) == [599, 599]
 
 
 def test_a_failure_in_a_later_segment_changes_nothing(device):

@@ -5,6 +5,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.compile import region
 from graphc.ifelse import ifelse
 from graphc.tensor.random import RandomStreams
 from tests.support import assert_matches
@@ -165,8 +166,57 @@ def test_no_steps_give_empty_outputs_and_zero_gradients(device, rng):
         f(*arguments(rng, 0, 2)), [np.zeros(shape) for shape in [(0, 2, 3), (0, 2, 3), (2, 3), (3, 3)]]
     )
     x = T.dvector("x")
+    assert graphc.function([x], graphc.foldl(T.add, x, T.ones(()))[0], device=device)([]) == 1
     with pytest.raises(IndexError, match="index -1 is out of range"):
-        graphc.function([x], graphc.foldl(T.add, x, T.zeros(()))[0], device=device)([])
+        graphc.function([x], graphc.foldl(T.exp, x, None)[0], device=device)([])
+
+
+def test_no_steps_use_no_index(device):
+    x, h, i = T.dmatrix("x"), T.dvector("h"), T.lscalar("i")
+    times, outputs = T.arange(x.shape[0]), []
+    for step in [
+        lambda t, h: h * x[0] + x[-2],
+        lambda t, h: h * x[t],
+        lambda t, h: h * x[i] + h[i],
+        lambda t, h: h - x.max(0) + x.argmin(0),
+        lambda t, h: h * T.Assert()(x.sum(0), i < 2),
+        lambda t, h: graphc.scan(lambda g: g * x[t] + x[1], outputs_info=h, n_steps=2)[0][-1],
+        lambda t, h: h * x[: t + 1].sum(0),
+    ]:
+        rows = graphc.scan(step, times, h)[0]
+        outputs += [rows, *T.grad(rows.sum(), [x, h])]
+    written = graphc.scan(lambda t, y: T.set_subtensor(y[t], h), times, x)[0]
+    f = graphc.function([x, h, i], [written, *outputs], device=device)
+    expected = [np.zeros((0, 0, 3)), *[np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(3)] * 7]
+    assert_all_match(f(np.zeros((0, 3)), np.ones(3), 7), expected)
+    with pytest.raises(IndexError, match="index -2 is out of range"):
+        f(np.zeros((1, 3)), np.ones(3), 0)
+
+
+def test_products_leave_a_loop_only_if_all_its_steps_fit_in_memory():
+    queries, keys, flag = T.ftensor3(), T.fmatrix(), T.bscalar()
+    nearest = graphc.map(lambda chunk: chunk.dot(keys.T).argmax(1), queries)[0]
+    gram = graphc.foldl(
+        lambda q, total: total + (y := T.exp(q.dot(keys.T))).dot(y.T), queries, keys[:250].dot(keys[:250].T)
+    )[0]
+    for y in (nearest, gram, graphc.ifelse.ifelse(flag, nearest, -nearest) + nearest):
+        f = graphc.function([queries, keys, flag], y, on_unused_input="ignore")
+        assert (
+            f.plan((400, 250, 16), (100_000, 16), (), target="cpu").arena_bytes < 2**29
+        )  # a step needs 95 MiB
+        small = f.plan((4, 250, 16), (1000, 16), (), target="cpu")
+        assert any("MatMul" in step.ops for step in small.steps if not step.body)
+
+
+def test_a_loop_whose_products_stay_inside_gives_the_same(native, rng, monkeypatch):
+    monkeypatch.setattr(region, "_MOST_BATCHED", 4000)
+    queries, keys = T.dtensor3(), T.dmatrix()
+    nearest = graphc.map(lambda chunk: chunk.dot(keys.T).max(1), queries)[0]
+    f = graphc.function([queries, keys], [nearest[nearest > 0].sum(), nearest], device=native)
+    for count, stays in [(2, False), (20, True), (2, False)]:
+        q, k = rng.normal(size=(count, 4, 3)), rng.normal(size=(50, 3))
+        assert_all_match(f(q, k), [(q @ k.T).max(2).sum(), (q @ k.T).max(2)])
+        assert any("MatMul" in inner.ops for step in f.latest_plan().steps for inner in step.body) == stays
 
 
 def test_until_stops_natively_and_has_a_gradient(device):

@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeAlias
 from graphc.backends.codegen import Generator
 from graphc.backends.program import ARENA, Program
 from graphc.compile.plan import Plan, Step
-from graphc.compile.region import BranchStep, HostStep, LoopStep, Region, Segment, TemplateStep
+from graphc.compile.region import BranchStep, DeferStep, HostStep, LoopStep, Region, Segment, TemplateStep
 from graphc.graph.origin import Origin
 from graphc.graph.report import Names, built_at
 from graphc.graph.shapes import Shapes
 from graphc.graph.shared import SharedVariable
 from graphc.graph.sizes import Varying
 from graphc.graph.variable import Apply, Constant, Variable
-from graphc.ops.branch import Branch
+from graphc.ops.branch import Branch, Defer, Force
 from graphc.ops.checks import Fetch, Show
 from graphc.ops.python import Performed
 from graphc.ops.scan import Scan
@@ -28,7 +28,8 @@ from graphc.plan.fusion import Group
 from graphc.plan.layout import Layout
 from graphc.plan.schedule import Schedule
 
-SizesOf: TypeAlias = Callable[[Segment], tuple[int, ...] | None]  # None: only running tells
+# The segment that runs in a stage's place, and its free sizes; None if only running tells.
+SizesOf: TypeAlias = Callable[[Segment], tuple[Segment, tuple[int, ...] | None]]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Description:
         self.arguments: dict[Variable, Variable] = {}  # from a body's parameter to what it is given
         self.device = target.name + (f" ({target.model})" if target.model else "")
         self._sizes, self._target = sizes, target
-        self._names = Names(dict(zip(region.segments[-1].planner.outputs, roles, strict=True)))
+        self._names = Names(dict(zip(sizes(region.segments[-1])[0].planner.outputs, roles, strict=True)))
         self._programs: list[Program] = []
         self._writer: dict[Variable, str] = {}
         self._counts: Counter[str] = Counter()
@@ -118,8 +119,9 @@ class Description:
             )
         return tuple(steps)
 
-    def _segment(self, segment: Segment, prefix: str) -> list[Step]:
-        planner, sizes = segment.planner, self._sizes(segment)
+    def _segment(self, stage: Segment, prefix: str) -> list[Step]:
+        segment, sizes = self._sizes(stage)
+        planner = segment.planner
         self.aliases.update(zip(segment.products, planner.outputs, strict=True))
         shapes = None if sizes is None else planner.shapes(sizes)
         self._unplanned |= not shapes
@@ -179,6 +181,12 @@ class Description:
         if isinstance(stage, BranchStep):
             sides = (self._side(title, stage.side(title == "then"), inside) for title in ("then", "else"))
             return replace(step, title="IfElse, decided on the host", body=tuple(sides))
+        if isinstance(stage, DeferStep):
+            return replace(
+                step, title="Defer, until a branch needs it", body=self._region(stage.body, inside)
+            )
+        if isinstance(node.op, Force):
+            return replace(step, title="Force what was deferred")
         if isinstance(stage, LoopStep):
             return replace(
                 step, title=f"{node.op}, driven from the host", body=self._region(stage.body, inside)
@@ -241,6 +249,8 @@ def _why_on_host(node: Apply) -> str:
             return "a later shape depends on this value"
         case Branch():
             return "the condition decides which kernels are launched"
+        case Defer() | Force():
+            return "it runs once, for the first of several branches that needs it"
         case Scan(analysis=body):
             inner = next((n for n in body.nodes if n.op.on_host), None) or next(iter(body.data_sized))
             what = "runs on the host" if inner.op.on_host else "has a shape that depends on the step"

@@ -64,21 +64,23 @@ class Maker:
             else:
                 values[spec.variable] = self._signature.convert(position, arg)
         shapes |= {variable: value.shape for variable, value in values.items()}
-        known: dict[Segment, tuple[int, ...]] = {}
-        for segment in self.region.segments:
+        known: dict[Segment, tuple[Segment, tuple[int, ...] | None]] = {}
+        native, is_unbatched = (target or self.device_name) != "numpy", False
+        for stage in self.region.segments:
+            segment, sizes = stage.unbatched if is_unbatched else stage, None
             if all(leaf in shapes for leaf in segment.leaves):  # a later one's shapes come from running
-                known[segment] = segment.checked_sizes(
-                    shapes, values, (target or self.device_name) != "numpy"
-                )
-        return self._described(known.get, target)
+                segment = segment.suited(values, shapes)
+                sizes = segment.checked_sizes(shapes, values, native)
+            known[stage], is_unbatched = (segment, sizes), segment is not stage
+        return self._described(lambda stage: known.get(stage, (stage, None)), target)
 
     @property
     def was_called(self) -> bool:
-        return self.region.segments[-1].latest_sizes is not None
+        return self.region.segments[-1].latest.latest_sizes is not None
 
     def latest(self, target: str | None = None) -> Description:
         """For the shapes of the last call. Before any, it has no shapes and no source."""
-        return self._described(lambda segment: segment.latest_sizes, target)
+        return self._described(lambda stage: (stage.latest, stage.latest.latest_sizes), target)
 
     def _described(self, sizes: SizesOf, target: str | None) -> Description:
         return Description(self.region, sizes, self.roles, self._target(target))

@@ -85,6 +85,9 @@ class Setup:
     def options(self) -> Options:
         return Options("fusion" not in self.mode.without, self.mode.nan_guard)
 
+    def without(self, name: str) -> Setup:
+        return replace(self, mode=replace(self.mode, without=self.mode.without | {name}))
+
     def allowing_infinities(self) -> Setup:
         return replace(self, mode=replace(self.mode, nan_guard=self.mode.nan_guard & {"nan"}))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from graphc.compile.diagnosis import Diagnosis, reported_on_host
 from graphc.compile.garbage import collected_later
 from graphc.compile.mode import PLAIN, Setup
 from graphc.compile.partition import Cut, partition
-from graphc.compile.planner import Planner
+from graphc.compile.planner import MOST_PLANS, Planner
 from graphc.compile.shortage import out_of_memory
+from graphc.compile.thunks import Coroutine, Thunk, finish
 from graphc.compile.values import Value, Values, host_array, on_host
 from graphc.debug import nans, rewrites
 from graphc.graph.errors import GraphError, KernelError, ShapeError
@@ -32,11 +33,13 @@ from graphc.graph.traversal import leaves, substitute
 from graphc.graph.trial import suspended
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Constant, Variable
-from graphc.ops.branch import Branch
+from graphc.ops.branch import Branch, Defer, Force
 from graphc.ops.scan import Scan
 from graphc.ops.templated import Templated
 from graphc.plan.cost import Work
 from graphc.plan.guard import has_infinity
+
+_MOST_BATCHED = 2**28  # bytes that a tensor may always take for the sake of a larger product
 
 
 class Region:
@@ -57,15 +60,17 @@ class Region:
         with suspended(), collected_later(), activity("rewrite", "rewriting the graph"):
             *cuts, last = partition(results, pipeline)
             for cut in cuts:
-                self.stages += [Segment(cut, setup, inputs)] if cut.written else []
+                self.stages += [Segment(cut, setup, inputs, pipeline.has_batched)] if cut.written else []
                 handed_on = [*cut.written, *(x for node, _ in cut.on_host for x in node.inputs)]
                 if setup.mode.nan_guard and has_infinity(handed_on):
                     setup = setup.allowing_infinities()  # later stages cannot see that they were meant
                 self.stages += [_DRIVERS.get(type(n.op), HostStep)(n, made, setup) for n, made in cut.on_host]
-            self.stages.append(Segment(last, setup, inputs, returned, replaced))
+            self.stages.append(Segment(last, setup, inputs, pipeline.has_batched, returned, replaced))
         self.log = pipeline.log
         last_use = {x: stage for stage in self.stages for x in stage.leaves}
-        self._earlier = [(s, [x for x in s.leaves if last_use[x] is s]) for s in self.stages[:-1]]
+        self._spent = [[x for x in stage.leaves if last_use[x] is stage] for stage in self.stages]
+        is_plain = len(self.stages) == 1 and not (self._debug or self.segments[0].has_batched_products)
+        self._only = self.segments[0] if is_plain else None
 
     @property
     def segments(self) -> list[Segment]:
@@ -81,20 +86,26 @@ class Region:
 
     def run(self, values: Values, device: Device | None) -> list[Value]:
         """`values` is used up."""
-        if self._debug:
-            return self._run_checking_rewrites(values, device)
-        for stage, spent in self._earlier:
-            values.update(zip(stage.products, stage.run(values, device), strict=True))
-            for x in spent:
-                values.pop(x, None)
-        return self.stages[-1].run(values, device)
+        if self._only:
+            return self._only.run(values, device)
+        return finish(self.start(values, device))
 
-    def _run_checking_rewrites(self, values: Values, device: Device | None) -> list[Value]:
-        """Each is checked as soon as its leaves have values, which is before the segment that it is in."""
-        waiting = self.log
-        for stage in self.stages:
-            waiting = rewrites.check(waiting, on_host(values), values.__contains__)
-            values.update(zip(stage.products, results := stage.run(values, device), strict=True))
+    def start(self, values: Values, device: Device | None) -> Coroutine:
+        """In debug mode, each rewrite is checked as soon as its leaves have values."""
+        waiting, is_unbatched = self.log, False
+        for stage, spent in zip(self.stages, self._spent, strict=True):
+            if self._debug:
+                waiting = rewrites.check(waiting, on_host(values), values.__contains__)
+            if isinstance(stage, HostStep):
+                products, results = stage.products, (yield from stage.start(values, device))
+            else:
+                segment = stage.unbatched if is_unbatched else stage.suited(values)
+                is_unbatched = segment is not stage
+                stage.latest = segment
+                products, results = segment.products, segment.run(values, device)
+            values.update(zip(products, results, strict=True))
+            for x in () if self._debug else spent:
+                values.pop(x, None)
         return results
 
 
@@ -106,12 +117,47 @@ class Segment:
         cut: Cut,
         setup: Setup,
         inputs: Collection[Variable],
+        has_batched_products: bool = False,
         returned: int = 0,
         replaced: Sequence[SharedVariable] = (),
     ) -> None:
         self.planner = Planner(cut.written, cut.rewritten, returned, replaced, setup, inputs)
         self.leaves, self.products, self._returned = self.planner.leaves, cut.products, returned
+        self.has_batched_products, self._arguments = has_batched_products, (inputs, False, returned, replaced)
         self.latest_sizes: tuple[int, ...] | None = None
+        self.latest = self  # or `unbatched`, if that ran last
+        self._is_too_large = lru_cache(MOST_PLANS)(self._batching_takes_too_much)
+
+    @cached_property
+    def unbatched(self) -> Segment:
+        """With its loops' products left in them. It hands nothing on, so later segments must follow suit."""
+        written, setup = self.planner.written, self.planner.setup.without("batch_products")
+        with suspended(), collected_later(), activity("rewrite", "rewriting the graph"):
+            cut = Cut(list(written), setup.pipeline().optimise(written), self.products[: len(written)])
+            return Segment(cut, setup, *self._arguments)
+
+    def suited(self, values: Values, shapes: Mapping[Variable, tuple[int, ...]] | None = None) -> Segment:
+        """Itself, or `unbatched` if the products of all of a loop's steps would take too much memory."""
+        if not self.has_batched_products:
+            return self
+        shapes = shapes or {leaf: values[leaf].shape for leaf in self.leaves}
+        try:
+            sizes = self._free_sizes(shapes, values)
+            if self._is_too_large(sizes, None) and self._is_too_large(
+                sizes, self.unbatched._free_sizes(shapes, values)
+            ):
+                return self.unbatched
+        except GraphError:
+            pass  # running it gives the full report
+        return self
+
+    def _batching_takes_too_much(self, sizes: tuple[int, ...], otherwise: tuple[int, ...] | None) -> bool:
+        most = _MOST_BATCHED if otherwise is None else 2 * self.unbatched.planner.largest(otherwise)
+        return self.planner.largest(sizes) > most
+
+    def _free_sizes(self, shapes: Mapping[Variable, tuple[int, ...]], values: Values) -> tuple[int, ...]:
+        input_sizes = tuple(size for leaf in self.leaves for size in shapes[leaf])
+        return self.planner.analysis.free_sizes(input_sizes, on_host(values))
 
     def run(self, values: Values, device: Device | None) -> list[Value]:
         planner = self.planner
@@ -164,17 +210,21 @@ class HostStep:
         self.node, self.products, self.setup = node, products, setup
         self.leaves = [x for x in node.inputs if not isinstance(x, Constant)]
 
-    def run(self, values: Values, device: Device | None) -> list[Value]:
+    def start(self, values: Values, device: Device | None) -> Coroutine:
         inputs = [x.data if isinstance(x, Constant) else values[x] for x in self.node.inputs]
         try:
             with self._timing(inputs) if self.setup.timed else nullcontext():
-                results = self.compute(inputs, device)
+                results = yield from self._computing(inputs, device)
         except Exception as error:
             reported_on_host(error, self.node, inputs)
             raise
         # A loop of no steps hands its input on, and that may be a shared variable about to be overwritten.
         given = set(map(id, inputs))
         return [Storage(host_array(x).copy()) if id(x) in given else x for x in results]
+
+    def _computing(self, inputs: Sequence[Value], device: Device | None) -> Coroutine:
+        yield from ()
+        return self.compute(inputs, device)
 
     def _timing(self, inputs: Sequence[Value]) -> AbstractContextManager[None]:
         read = [] if self.parameters else zip(self.node.inputs, inputs, strict=True)  # a body counts its own
@@ -208,9 +258,31 @@ class BranchStep(HostStep):
             )
         return self._regions[condition]
 
-    def compute(self, inputs: Sequence[Value], device: Device | None) -> list[Value]:
+    def _computing(self, inputs: Sequence[Value], device: Device | None) -> Coroutine:
         region = self.side(bool(host_array(inputs[0])))
-        return region.run(dict(zip(self._op.parameters, inputs[1:], strict=True)), device)
+        return region.start(dict(zip(self._op.parameters, inputs[1:], strict=True)), device)
+
+
+class DeferStep(HostStep):
+    def __init__(self, node: Apply, products: Sequence[Variable], setup: Setup) -> None:
+        super().__init__(node, products, setup)
+        assert isinstance(node.op, Defer)
+        self._op, self.parameters = node.op, node.op.parameters
+
+    @cached_property
+    def body(self) -> Region:
+        return Region(self._op.results, self.setup)
+
+    def compute(self, inputs: Sequence[Value], device: Device | None) -> list[Value]:
+        values = dict(zip(self.parameters, inputs, strict=True))
+        return [Thunk(lambda: self.body.start(values, device))]
+
+
+class ForceStep(HostStep):
+    def _computing(self, inputs: Sequence[Value], device: Device | None) -> Coroutine:
+        (thunk,) = inputs
+        assert isinstance(thunk, Thunk) and isinstance(self.node.op, Force)
+        return [(yield from thunk.force())[self.node.op.number]]
 
 
 class LoopStep(HostStep):
@@ -229,7 +301,7 @@ class LoopStep(HostStep):
         op = self._op
         length, sequences, initial, invariants = op.split_inputs(inputs)
         # As `Storage`, each is uploaded once.
-        invariants = [x if isinstance(x, Storage) else Storage(x, lent=True) for x in invariants]
+        invariants = [x if isinstance(x, Storage) else Storage(dense(x)) for x in invariants]
         op.check_length(steps := int(host_array(length)), [x.shape for x in sequences])
 
         def step(varying: Sequence[Value]) -> list[Value]:
@@ -270,4 +342,10 @@ class TemplateStep(HostStep):
         return self.body.run(dict(zip(self.parameters, inputs, strict=True)), device)
 
 
-_DRIVERS: dict[type, type[HostStep]] = {Branch: BranchStep, Scan: LoopStep, Templated: TemplateStep}
+_DRIVERS: dict[type, type[HostStep]] = {
+    Branch: BranchStep,
+    Defer: DeferStep,
+    Force: ForceStep,
+    Scan: LoopStep,
+    Templated: TemplateStep,
+}

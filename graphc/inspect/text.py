@@ -13,7 +13,7 @@ from graphc.graph.report import Names, built_at, counted
 from graphc.graph.traversal import leaves, toposort
 from graphc.graph.variable import Constant, Variable
 from graphc.inspect.subjects import Results, described, kind_of, results_of, symbolic_shapes, typed
-from graphc.ops.branch import Branch
+from graphc.ops.branch import Branch, Defer
 from graphc.ops.notes import without_notes
 from graphc.ops.scan import Scan
 
@@ -95,6 +95,8 @@ def _bodies(op: Op) -> list[Results]:
     if isinstance(op, Branch):
         sides = {"then": op.if_true, "else": op.if_false}
         return [[(f"{side}{i}", x) for i, x in enumerate(results)] for side, results in sides.items()]
+    if isinstance(op, Defer):
+        return [[(f"deferred{i}", x) for i, x in enumerate(op.results)]]
     if isinstance(op, Scan):
         roles = [*(f"next {state}" for state in op.states), *(f"row{i}" for i in range(len(op.rows))), "stop"]
         return [list(zip(roles, without_notes(op.results), strict=False))]

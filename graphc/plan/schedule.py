@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from graphc.graph.shapes import ShapeAnalysis, Shapes
+from graphc.graph.sizes import product
 from graphc.graph.traversal import toposort
+from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.scan import Scan
 from graphc.plan.fusion import Group, fuse, with_own_buffers
@@ -39,6 +41,15 @@ class Schedule:
         made: dict[Options, Body] = vars(loop.op).setdefault("_bodies", {})
         return made.get(options) or made.setdefault(options, Body(loop.op, options))
 
+    def largest(self, shapes: Shapes) -> int:
+        """The bytes of the largest tensor that is stored, be it in a loop's body."""
+        stored = (x for group in self.groups for x in group.writes)
+        sizes = [int(product(shapes.of[x])) * itemsize(x.dtype) for x in stored]
+        for loop in (group.head for group in self.groups if isinstance(group.head.op, Scan)):
+            body = self.body(loop)
+            sizes.append(body.largest(body.shapes(loop, shapes)))
+        return max(sizes, default=0)
+
 
 class Body(Schedule):
     def __init__(self, op: Scan, options: Options) -> None:
@@ -48,4 +59,4 @@ class Body(Schedule):
 
     def shapes(self, loop: Apply, outer: Shapes) -> Shapes:
         sizes = [outer.sizes.get(x) for x in loop.inputs]
-        return self._op.body_shapes(self.analysis, [outer.of[x] for x in loop.inputs], sizes)
+        return self._op.body_shapes(self.analysis, [outer.of[x] for x in loop.inputs], sizes, outer.runs)

@@ -34,6 +34,14 @@ class Pipeline:
     own_rules: Sequence[Rule] = ()  # a user's. They come first, so they see the graph as it was written.
     log: list[Rewrite] = field(default_factory=list)
 
+    @property
+    def has_batched(self) -> bool:
+        """Whether products have been taken out of a loop."""
+        entries = list(self.log)
+        for entry in entries:
+            entries += entry.inner
+        return any(entry.name == "batch_products" for entry in entries)
+
     def before_cutting(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
         """For a graph with ops on the host."""
         outputs = close_branches(rewrite(outputs, MERGE, self.log))
