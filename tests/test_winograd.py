@@ -1,5 +1,7 @@
 """Winograd's convolution against PyTorch's in float64, and the ways in which it stands aside."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -74,6 +76,75 @@ def test_a_value_that_only_the_transform_overflows_stays_finite(rng):
     x[0, 0, 7, 7], w, g = 3e38, w / 10, g / 1000
     for got, expected in zip(three_passes(1, False)(x, w, g), by_pytorch(x, w, g, 1, False), strict=True):
         assert_close(got, expected)
+
+
+SMALL = (4, 48, 30, 31), 64, 3, 1
+
+
+def methods(f, values, direct):
+    """For each pass, whether the data let it use Winograd's method, which gives other bits."""
+    return [not np.array_equal(*pair) for pair in zip(f(*values), direct(*values), strict=True)]
+
+
+@pytest.fixture
+def direct(monkeypatch, rng):
+    with monkeypatch.context() as patch:
+        patch.setattr(graphc.config, "winograd", "off")
+        (f := three_passes(1, False))(*arguments(rng.normal, *SMALL))
+    return f
+
+
+def test_a_no_data_mark_reaches_only_its_own_outputs(rng):
+    f = three_passes(1, False)
+    for fill, channels, cells in itertools.product(
+        [1e20, -9999, 999, 90], [slice(None), 7], [np.s_[1, :, 9:10, 9:10], np.s_[:, :, 3:, :27]]
+    ):
+        x, w, g = arguments(rng.normal, *SMALL)
+        marked = np.zeros_like(x[:, :1], bool)
+        marked[cells] = True
+        clear = ~torch.nn.functional.max_pool2d(torch.tensor(marked).float(), 3, 1, 1).bool().numpy()
+        x[cells][:, channels] = fill
+        y, _, by_w = f(x, w, g * clear)  # the loss leaves out the outputs that met a mark
+        expected_y, _, expected_w = by_pytorch(x, w, g * clear, 1, False)
+        g[cells][:, channels] = fill
+        by_x, expected_x = f(x, w, g)[1], by_pytorch(x, w, g, 1, False)[1]
+        for got, expected, where in [
+            (y, expected_y, clear),
+            (by_x, expected_x, clear),
+            (by_w, expected_w, True),
+        ]:
+            where = np.broadcast_to(where, got.shape)
+            assert np.abs(got - expected)[where].max() < 1e-3 * np.sqrt(np.mean(expected[where] ** 2))
+
+
+def test_a_large_channel_with_small_weights_does_not_hide_a_mark(rng):
+    x, w, g = arguments(rng.normal, *SMALL)
+    x[:, 0] *= 1e5
+    w[:, 0] /= 1e5
+    x[0, 1, 9, 9] = -99999
+    got, expected = three_passes(1, False)(x, w, g)[0], by_pytorch(x, w, g, 1, False)[0]
+    got[0, :, 8:11, 8:11] = expected[0, :, 8:11, 8:11] = 0
+    assert_close(got, expected)
+
+
+def test_sums_of_terms_of_one_sign_keep_it(rng):
+    f = three_passes(1, False)
+    for sign in (1, -1):
+        x, w, g = (abs(a) * (rng.random(a.shape) < 0.02) for a in arguments(rng.normal, *SMALL))
+        x[:, 0] = g[:, 0] = 1  # so that no window is empty
+        w[1:, 0] = w[0, 1:] = 0
+        for got, expected in zip(f(x, sign * w, g), by_pytorch(x, sign * w, g, 1, False), strict=True):
+            np.testing.assert_array_equal(np.sign(got), np.sign(expected))
+
+
+def test_ordinary_data_keep_the_method_and_empty_windows_give_zero(rng, direct):
+    f, (x, w, g) = three_passes(1, False), arguments(rng.normal, *SMALL)
+    x, g = np.maximum(x, 0), g * (rng.random(g.shape) < 0.1)  # after a ReLU, and from a pooling
+    x[..., 17:] = g[..., 17:] = w[5] = 0  # padding, and a pruned filter
+    assert methods(f, (x, w, g), direct) == [True] * 3
+    assert not any(result[..., 18:].any() for result in f(x, w, g)[:2])
+    x[0, 0, 9, 9] = -9999
+    assert methods(f, (x, w, g), direct) == [False, True, True]
 
 
 def test_turned_off_it_leaves_whole_numbers_exact(rng, monkeypatch):

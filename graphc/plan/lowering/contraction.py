@@ -17,7 +17,8 @@ from graphc.plan.layout import channels_last
 from graphc.plan.loops import Finish, cut, fold_kernels, in_parts
 from graphc.plan.lowering.depthwise import Factors, across_groups, is_depthwise
 from graphc.plan.lowering.registry import Access, Operand, Site, anchor
-from graphc.plan.lowering.winograd import Maps, Winograd, tile_side
+from graphc.plan.lowering.winograd import Winograd, tile_side
+from graphc.plan.lowering.winograd_check import Filters, Maps
 from graphc.settings import config
 
 _Margins = Sequence[tuple[Size, Size]]
@@ -128,7 +129,11 @@ def conv(op: Conv, site: Site) -> list[Kernel]:
         return direct
     images = Maps(x.at, x.shape, [low for low, _ in geometry.pads(kernel)])
     return fast.convolve(
-        images, lambda at: w.at((*at[:2], *in_filter(geometry, kernel, at[2:]))), site.store, direct
+        images,
+        Filters(w.at, w.shape, 1),
+        lambda at: w.at((*at[:2], *in_filter(geometry, kernel, at[2:]))),
+        site.store,
+        direct,
     )
 
 
@@ -140,8 +145,7 @@ def conv_grad_weights(op: ConvGradWeights, site: Site) -> list[Kernel]:
     large = product(kernel) != 1 and isinstance(count, int) and count > 2**16
     if not (fast or (site.device.caches and large)):
         return _direct_grad_weights(geometry, site)
-    # The gradient is first stored in the order that it is made in, which is not that of the weights. That
-    # also keeps an update from running before Winograd's result is known to be good.
+    # The gradient is first stored in the order that it is made in, which is not that of the weights.
     space = range(2, len(site.shape))
     gradient, order = Buffer(site.dtype, count), (0, *space, 1) if fast else (*space, 1, 0)
 
@@ -154,7 +158,6 @@ def conv_grad_weights(op: ConvGradWeights, site: Site) -> list[Kernel]:
             Maps(x.at, x.shape, [low for low, _ in geometry.pads(kernel)]),
             Maps(g.at, g.shape),
             lambda at, value: keep((*at[:2], *in_filter(geometry, kernel, at[2:])), value),
-            gradient,
             kernels,
         )
     f, channel, (tap, cell) = Axis("f", site.shape[0]), Axis("c", site.shape[1]), flat_axis("tap", kernel)

@@ -20,7 +20,7 @@ from graphc.plan.loops import Turns, largest_divisor, single
 from graphc.plan.lowering.contraction import convolve, feature_maps, in_filter, winograd_if_quicker
 from graphc.plan.lowering.depthwise import MOST_UNROLLED, vectorisable
 from graphc.plan.lowering.registry import Access, Site, anchor
-from graphc.plan.lowering.winograd import Maps
+from graphc.plan.lowering.winograd_check import Filters, Maps
 
 _LEAST_WORK = 2**24  # multiply-adds, from which the form matters
 _MOST_PATCH_CELLS = 2**18  # at a time, so that they stay in cache
@@ -86,7 +86,11 @@ def conv_grad_input(op: ConvGradInput, site: Site) -> list[Kernel]:
     mirrored = replace(geometry, flip=not geometry.flip)
     maps = Maps(g.at, g.shape, [size - 1 - low for size, low in zip(kernel, lows, strict=True)])
     return fast.convolve(
-        maps, lambda at: w.at((at[1], at[0], *in_filter(mirrored, kernel, at[2:]))), site.store, direct
+        maps,
+        Filters(w.at, w.shape, 0),
+        lambda at: w.at((at[1], at[0], *in_filter(mirrored, kernel, at[2:]))),
+        site.store,
+        direct,
     )
 
 

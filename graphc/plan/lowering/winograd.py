@@ -6,15 +6,13 @@ convolution is one matrix product per point, with up to four times fewer multipl
     forward:          y  = At [ (G w Gt) * (Bt x B) ] A       also the input's gradient, with other filters
     weight gradient:  dw = Gt [ (A dy At) * (Bt x B) ] G
 
-A transform mixes a tile's cells, so one infinity would turn its neighbours into NaN. If any result is not
-finite, the direct kernels run after all.
+It does not suit all data, so `winograd_check.py` chooses between it and the direct kernels at each call.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphc.graph.sizes import Shape, Size, atomic, ceil_div, concrete, derived
 from graphc.plan.expr import (
@@ -27,16 +25,16 @@ from graphc.plan.expr import (
     Span,
     Store,
     Write,
-    call,
     cast,
     flat_axis,
     in_range,
 )
 from graphc.plan.index import Axis, Index, flatten
-from graphc.plan.kernels import Contraction, Factor, Kernel, Loop, Map
-from graphc.plan.loops import Parallelism, Turns, fold_kernels, largest_divisor, single
+from graphc.plan.kernels import Contraction, Factor, Kernel, Map
+from graphc.plan.loops import Parallelism, Turns, largest_divisor, single
 from graphc.plan.lowering.pool import nearest
 from graphc.plan.lowering.toom_cook import POINTS, Grid, Matrix, combined, matrices, transform, transposed
+from graphc.plan.lowering.winograd_check import Check, Filters, Maps
 
 _DTYPE = "float32"
 _LEAST_WORK = 2**26  # multiply-adds. Below this, exact ties and a quick compilation are worth more.
@@ -79,15 +77,6 @@ def _pitch(count: int) -> int:
     return (-(-count // 16) | 1) * 16
 
 
-@dataclass
-class Maps:
-    """Feature maps that are read in tiles, with `low` zeros before each spatial axis."""
-
-    read: Read
-    shape: Shape
-    low: Sequence[Size] = (0, 0)
-
-
 class _Planes:
     """A (rows, columns) matrix for each point."""
 
@@ -120,6 +109,7 @@ class Winograd:
 
     def __init__(self, side: int, taps: int, maps: Shape, channels: Size, device: Parallelism) -> None:
         self.side, self.taps, self.step, self.device = side, taps, side - taps + 1, device
+        self.check = Check(maps, self.step, taps, device)
         self.a, self.g, self.bt = matrices(side, taps)
         (batch, self.filters, *self.size), self.channels = maps, channels
         grid = [atomic(ceil_div(size, self.step)) for size in self.size]
@@ -160,16 +150,6 @@ class Winograd:
         grid = [[combined(weights, line) for line in across] for weights in matrix]
         return Map(Span((self.tile,), channel), planes.stores(self.tile.index, channel.index, grid)), planes
 
-    def _unless_finite(self, witnesses: Buffer, direct: Sequence[Kernel]) -> list[Kernel]:
-        finite, each = Buffer("bool", 1), Axis("r", witnesses.count)
-
-        def finish(total: Expr) -> list[Store]:
-            return [Store(finite, Index(), call("eq", total, total))]
-
-        body = Load(_DTYPE, witnesses, each.index) * Literal(_DTYPE, 0)
-        check = fold_kernels(Span((), Axis("i", 1)), Span((), each), "add", body, finish, True, self.device)
-        return [*check, Loop(Axis("step", 1), [], direct, finite)]
-
     def _filters(self, weight: Read) -> tuple[list[Kernel], _Planes]:
         """Those of one block lie together, so that both their transform and the product stream."""
         block, channel = Axis("block", self.blocks), Axis("channel", self.channels)
@@ -197,8 +177,11 @@ class Winograd:
         parts, method = single(depth.extent), f"Winograd F({self.step}, {self.taps})"
         return Contraction(batch, row, column, depth, parts, Factor.of(left), right, total, stores, method)
 
-    def convolve(self, x: Maps, weight: Read, store: Write, direct: Sequence[Kernel]) -> list[Kernel]:
-        """`weight` takes (filter, channel, *tap), in the order of a cross-correlation."""
+    def convolve(
+        self, x: Maps, w: Filters, weight: Read, store: Write, direct: Sequence[Kernel]
+    ) -> list[Kernel]:
+        """`weight` reads `w` at (filter, channel, *tap), in the order of a cross-correlation."""
+        factor = self.check.of_convolution(x, w)
         (to_points, u), (split, v), tile = self._filters(weight), self._tiles(x, self.bt), self.tile
         m = _Planes(self.side, tile.extent, self.filters)
         batch, (point, block) = flat_axis("batch", (self.side**2, self.blocks))
@@ -209,27 +192,25 @@ class Winograd:
             u.load(point, block * self.channels + channel.index, lane.index),
             m.load(point, tile.index, self.first_filter + block * self.width + lane.index),
         )
-        f, shape = Axis("i", self.filters), (self.lots.count, tile.extent, self.filters)
+        f = Axis("i", self.filters)
         y = transform(transposed(self.a), m.grid(tile.index, f.index))
         rows, columns = (self._lines(axis, self.size[axis], self.step, 0) for axis in (0, 1))
         # Cells past the edge are written first, to the last that exists, which then gets its own value.
         cells = [(i, j) for i in range(self.step) for j in range(self.step)][::-1]
-        stores = [
-            s for i, j in cells for s in store((self.image, f.index, rows[i][0], columns[j][0]), y[i][j])
-        ]
-        witnesses = Buffer(_DTYPE, math.prod(shape))
-        stores.append(Store(witnesses, flatten((self.lots.index, tile.index, f.index), shape), _corners(y)))
+        stores: list[Store] = []
+        for i, j in cells:
+            value = y[i][j] * factor((self.image, *self.corner), i, j)
+            stores += store((self.image, f.index, rows[i][0], columns[j][0]), value)
         join = Map(Span((tile,), f), stores)
         if self.lots.count == 1:
             kernels = [split, *self.filter_lots.of(*to_points, product), join]
         else:
             kernels = [*to_points, *self.lots.of(split, product, join)]
-        return kernels + self._unless_finite(witnesses, direct)
+        return self.check.either(kernels, direct)
 
-    def weight_gradient(
-        self, x: Maps, g: Maps, result: Write, whole: Buffer, direct: Sequence[Kernel]
-    ) -> list[Kernel]:
-        """`result` takes (filter, channel, *tap), and stores into `whole`."""
+    def weight_gradient(self, x: Maps, g: Maps, result: Write, direct: Sequence[Kernel]) -> list[Kernel]:
+        """`result` takes (filter, channel, *tap)."""
+        self.check.of_weight_gradient(x, g)
         (split_x, v), (split_g, z), tile = self._tiles(x, self.bt), self._tiles(g, self.a), self.tile
         point, row = Axis("batch", self.side**2), Axis("row", self.blocks * self.width)
         channel = Axis("i", self.channels)
@@ -253,9 +234,4 @@ class Winograd:
             every = Axis("i", u.buffer.count)
             clear = Map(Span((), every), [Store(u.buffer, every.index, Literal(_DTYPE, 0))])
             kernels = [clear, *self.lots.of(split_x, split_g, product), join]
-        return kernels + self._unless_finite(whole, direct)
-
-
-def _corners(grid: Grid) -> Expr:
-    """Every point has a part in at least one corner, so their sum is finite only if all points are."""
-    return grid[0][0] + grid[0][-1] + grid[-1][0] + grid[-1][-1]
+        return self.check.either(kernels, direct)
