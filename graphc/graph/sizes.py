@@ -127,8 +127,8 @@ def derived(formula: Callable[..., int], *sizes: Size) -> Size:
 
 
 def settled(size: Size) -> Size:
-    """A size that is zero on this call is compiled in, so that `== 0` always finds an empty axis."""
-    return 0 if isinstance(size, Varying) and size.value == 0 else size
+    """A size that is 0 or 1 on this call is compiled in, so that `==` always finds such an axis."""
+    return size.value if isinstance(size, Varying) and size.value in (0, 1) else size
 
 
 def atomic(size: Size) -> Size:

@@ -13,7 +13,8 @@ class SizeHistory:
     """What a function's calls have shown of its free sizes.
 
     A size is fixed until it is seen to change. Sizes that have been equal on every call count as one, so
-    that index arithmetic can cancel them. An empty axis is always compiled in, and teaches nothing.
+    that index arithmetic can cancel them. An empty axis is always compiled in, and teaches nothing. An axis
+    of length 1 is compiled in too: it has no loop, and that decides the order of a sum.
     """
 
     first: tuple[int, ...] = ()
@@ -37,4 +38,4 @@ class SizeHistory:
     def mark(self, sizes: Sequence[int]) -> list[Size]:
         """`sizes`, which this history has seen, with those that vary made symbolic."""
         axes = zip(sizes, self.varies, self.family, strict=True)
-        return [varying(family, size) if varies and size else size for size, varies, family in axes]
+        return [varying(family, size) if varies and size > 1 else size for size, varies, family in axes]
