@@ -130,3 +130,15 @@ def test_the_indices_into_a_log_softmax_broadcast(device, rng, counted, rows, la
     values, gradient = f(logits, labels, rows)
     assert_matches(values, exact[np.arange(rows), labels])
     assert_matches(gradient, times_picked - np.exp(exact) * times_picked.sum(1, keepdims=True))
+
+
+def test_bits_do_not_depend_on_earlier_shapes(native, rng):
+    x, y, n = T.dmatrix(), T.dmatrix(), T.lscalar()
+    sums = [x.sum(0), x.T.dot(x), x[:, :n].sum(), (x * y[: x.shape[0], : x.shape[1]]).sum(), x[:n].dot(x.T)]
+    used = graphc.function([x, y, n], sums, device=native)
+    for rows, columns, more in [(50, 7, 0), (40, 9, 3)]:
+        used(rng.normal(size=(rows, columns)), rng.normal(size=(rows + more, columns + more)), 3 + more)
+    for shape in [(300, 1), (37, 37)]:
+        values = *rng.normal(size=(2, *shape)), shape[1]
+        fresh = graphc.function([x, y, n], sums, device=native)
+        assert [a.tobytes() for a in used(*values)] == [a.tobytes() for a in fresh(*values)]

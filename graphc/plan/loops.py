@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graphc.graph.sizes import Shape, Size, atomic, ceil_div, derived, product
+from graphc.graph.sizes import Shape, Size, atomic, ceil_div, concrete, derived, product
 from graphc.plan.expr import (
     Buffer,
     Expr,
@@ -69,9 +69,12 @@ def single(length: Size) -> Parts:
 class Probe:
     """An expression built once with a loop per axis, to see how it walks through memory."""
 
-    def __init__(self, shape: Shape, build: Callable[[Position], Sequence[Expr | Store]]) -> None:
+    def __init__(
+        self, shape: Shape, build: Callable[[Position], Sequence[Expr | Store]], fixed: bool = False
+    ) -> None:
+        """With `fixed`, `build` has this call's sizes compiled in."""
         self.shape = shape
-        self._axes, at = probed(shape)
+        self._axes, at = probed(concrete(shape) if fixed else shape)
         self._items = walk(build(at))
         self._indices = {part for item in self._items for index in item.indices() for part in index.nested()}
         divided = (t.axes for index in self._indices for t in index.terms if isinstance(t, Division))
@@ -175,10 +178,15 @@ def reduction_kernels(
     combine: str,
     store: Write,
     device: Parallelism,
+    fixed: Read | None = None,
 ) -> list[Kernel]:
-    """Fold a tensor over `axes`, in the order that it lies in memory or else in `order`."""
+    """Fold a tensor over `axes`, in the order that it lies in memory or else in `order`.
+
+    Where the order changes the bits, give `fixed`: `read` with all sizes compiled in. The loops are then
+    chosen from that, and so are the same whichever sizes have been seen to vary.
+    """
     others = [axis for axis in range(len(shape)) if axis not in axes]
-    probe = Probe(shape, lambda at: [read(at)])
+    probe = Probe(shape, lambda at: [(fixed or read)(at)], fixed is not None)
     order = probe.order(order)
     kept, kept_at = probe.span("i", [axis for axis in order if axis in others])
     reduced, reduced_at = probe.span("r", [axis for axis in order if axis in axes])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from graphc.graph.shapes import Shapes
-from graphc.graph.sizes import product
+from graphc.graph.sizes import concrete, product
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.indexing import SetSlice
 from graphc.plan.clock import Clock
@@ -45,6 +45,14 @@ class StepBuilder:
     def layout(self) -> Layout:
         return self.schedule.layout
 
+    @cached_property
+    def _fixed(self) -> StepBuilder:
+        shapes = Shapes(
+            {x: concrete(shape) for x, shape in self.shapes.of.items()},
+            {x: int(size) for x, size in self.shapes.sizes.items()},
+        )
+        return StepBuilder(shapes, self.schedule, self.device, self.lower)
+
     def buffer(self, variable: Variable) -> Buffer:
         if isinstance(variable, Constant) and self.around:
             return self.around.builder.buffer(variable)
@@ -75,6 +83,7 @@ class StepBuilder:
                 node=head,
                 builder=self,
                 inputs=_Reader(self, group).operands(head, None),
+                fixed_inputs=lambda: _Reader(self._fixed, group).operands(head, None),
                 shape=self.shapes.of[head.out],
                 order=self.layout.preferred(head.out),
                 dtype=head.out.dtype,

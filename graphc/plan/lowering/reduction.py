@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphc.graph.types import FLOATS
 from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Recurrence, Reduce, widest
 from graphc.plan.expr import (
     Buffer,
@@ -32,9 +33,12 @@ from graphc.plan.lowering.registry import Access, Operand, Site, anchor
 def reduce(op: Reduce, site: Site) -> list[Kernel]:
     (x,) = site.inputs
     dtype = op.accumulator(x.variable.dtype)
-    return reduction_kernels(
-        x.shape, x.order, lambda at: cast(x.at(at), dtype), op.axes, op.combine, site.store, site.device
-    )
+    fixed = site.fixed_inputs()[0].at if dtype in FLOATS and op.combine in ("add", "mul") else None
+
+    def read(at: Position) -> Expr:
+        return cast(x.at(at), dtype)
+
+    return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, site.store, site.device, fixed)
 
 
 @anchor(Cumulative, Access.REPEATED)

@@ -58,6 +58,7 @@ class Site:
     node: Apply
     builder: StepBuilder
     inputs: Sequence[Operand]
+    fixed_inputs: Callable[[], Sequence[Operand]]  # with every size compiled in; only to look at
     shape: Shape
     order: Sequence[int]
     dtype: str
