@@ -1,7 +1,7 @@
-"""The two ops of batch normalisation.
+"""Centring a tensor, and the two ops of batch normalisation.
 
-Composed from subtractions and sums, it would store the centred input and take four sums going back. With
-these it stores only its output, and takes two sums each way.
+Composed from subtractions and sums, batch norm would store the centred input and take four sums going back.
+With the two ops it stores only its output, and takes two sums each way.
 
 Both are given statistics of their input, and count as functions of that input alone: their gradients
 already allow for how the statistics move with it.
@@ -11,17 +11,44 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc.graph.op import Gradients, Known, Op
 from graphc.graph.sizes import Shape
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import Pointwise, cast
-from graphc.ops.reduce import Sum
-from graphc.ops.scalar import mul, sqr
-from graphc.ops.shape import require_float, restore_axes, size_of, sum_to
+from graphc.ops.markers import DisconnectedGrad
+from graphc.ops.reduce import Mean, Sum, count_over
+from graphc.ops.scalar import sqr
+from graphc.ops.shape import require_float, restore_axes, sum_to
+
+
+class Centred(NamedTuple):
+    """The deviations from the mean are `shifted - residual`. The statistics keep their axes."""
+
+    mean: Variable
+    shifted: Variable  # the tensor less its rounded mean
+    residual: Variable  # the mean of that: what the rounding lost
+
+    def squares(self, axes: tuple[int, ...]) -> Variable:
+        """The sum of the squared deviations, without its axes."""
+        return Comoment(axes)(self.shifted, self.shifted, self.residual, self.residual)
+
+
+def centre(x: Variable, axes: tuple[int, ...]) -> Centred:
+    """A float tensor's deviations: zero for a constant, and accurate however large the mean is."""
+
+    def wide_mean(y: Variable) -> Variable:
+        return restore_axes(Mean(axes, "float64")(y), axes)
+
+    wide = wide_mean(x)
+    mean = cast(wide, x.dtype)
+    shift = DisconnectedGrad()(mean)  # the deviations are the same for any shift
+    shifted = x - shift
+    # With no wider dtype to hold the rest of the mean, it takes a second pass.
+    residual = wide_mean(shifted) if x.dtype == "float64" else cast(wide - cast(shift, "float64"), x.dtype)
+    return Centred(mean, shifted, residual)
 
 
 @dataclass(frozen=True)
@@ -72,14 +99,9 @@ class BatchNorm(Pointwise):
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         x, gamma, beta, mean, inverse = node.inputs
-        g, count = cast(g, x.dtype), count_over(x, self.axes)
+        g, count = cast(g, x.dtype), count_over(x, self.axes, x.dtype)
         total = g.sum(self.axes, keepdims=True)
         mean_g = total / count
         moment = restore_axes(Comoment(self.axes)(g, x, mean_g, mean), self.axes)
         by_x = (g - mean_g - (x - mean) * (sqr(inverse) * moment / count)) * (inverse * gamma)
         return [sum_to(by_x, x), sum_to(moment * inverse, gamma), sum_to(total, beta)]
-
-
-def count_over(x: Variable, axes: Sequence[int]) -> Variable:
-    """How many elements each statistic is taken over, in x's dtype."""
-    return cast(reduce(mul, (size_of(x, axis) for axis in axes)), x.dtype)

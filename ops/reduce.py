@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar
@@ -24,6 +26,7 @@ from graphc.ops.shape import (
     rebroadcast,
     reshape,
     restore_axes,
+    size_of,
     sizes_of,
 )
 
@@ -85,6 +88,27 @@ class Sum(_Widening):
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         return [alloc(restore_axes(g, self.axes), sizes_of(node.inputs[0]))]
+
+
+def count_over(x: Variable, axes: Sequence[int], dtype: str) -> Variable:
+    """How many elements each result of a reduction is taken over."""
+    sizes = [size_of(x, axis) for axis in axes] or [constant(1, dtype="int64")]
+    return cast(reduce(mul, sizes), dtype)
+
+
+@dataclass(frozen=True)
+class Mean(_Widening):
+    """Divides before it rounds to its float dtype, so the mean of a float32 constant is that constant."""
+
+    combine, ufunc = "add", np.add
+
+    def reference(self, x: Array) -> Any:
+        return super().reference(x) / math.prod(x.shape[axis] for axis in self.axes)
+
+    def grad(self, node: Apply, g: Variable) -> Gradients:
+        (x,) = node.inputs
+        g = cast(g, x.dtype) if x.dtype == "float32" else g  # a wider mean must not widen the backward pass
+        return [alloc(restore_axes(g / count_over(x, self.axes, g.dtype), self.axes), sizes_of(x))]
 
 
 @dataclass(frozen=True)
@@ -234,7 +258,7 @@ class LogSumExp(_OverAxes):
     def reference(self, x: Array) -> Any:
         top = x.max(self.axes, keepdims=True, initial=-np.inf)
         top = np.where(np.isinf(top), 0, top)
-        return np.log(np.exp(x - top).sum(self.axes)) + top.squeeze(self.axes)
+        return np.log(np.exp(x - top).sum(self.axes, "float64")) + top.squeeze(self.axes)
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         """The output is rounded at the size of `x`, so the shares are made to add up to 1 again."""

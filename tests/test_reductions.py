@@ -142,3 +142,10 @@ def test_bits_do_not_depend_on_earlier_shapes(native, rng):
         values = *rng.normal(size=(2, *shape)), shape[1]
         fresh = graphc.function([x, y, n], sums, device=native)
         assert [a.tobytes() for a in used(*values)] == [a.tobytes() for a in fresh(*values)]
+
+
+def test_logsumexp_down_columns_counts_its_small_terms(device):
+    batch, data = Batch(), np.full((5000, 2), -17, "float32")
+    data[0] = 0
+    batch.expect(T.logsumexp(batch.input(data), 0), scipy.special.logsumexp(data.astype("float64"), 0))
+    batch.run(device)

@@ -9,27 +9,28 @@ import numpy as np
 import graphc.tensor as T
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.shared import shared
-from graphc.graph.types import upcast
+from graphc.graph.types import FLOATS, upcast
 from graphc.graph.variable import Variable
 from graphc.nn.arguments import along_channels, count, filled, per_channel, share
 from graphc.nn.init import next_seed
 from graphc.nn.module import Module
 from graphc.ops.constants import like
-from graphc.ops.normalisation import BatchNorm, Comoment, count_over
+from graphc.ops.normalisation import BatchNorm, Centred, centre
 from graphc.ops.notes import previous, updating
 from graphc.ops.pool import SumPool, Windows
-from graphc.ops.shape import restore_axes, sizes_of
+from graphc.ops.reduce import count_over
+from graphc.ops.shape import pad_left, restore_axes, sizes_of
+from graphc.tensor.arguments import axes_of
 from graphc.tensor.math import as_float
 from graphc.tensor.random import MRG_RandomStreams
 from graphc.tensor.random.base import drawn_once
 
 
-def batch_moments(x: Variable) -> tuple[tuple[int, ...], Variable, Variable, Variable]:
-    """All axes but the channels'; and over those the count, the mean, and the sum of squared deviations."""
+def batch_moments(x: Variable) -> tuple[tuple[int, ...], Variable, Centred, Variable]:
+    """All axes but the channels'; and over those the count, x centred, and the sum of squared deviations."""
     axes = (0, *range(2, x.ndim))
-    n = count_over(x, axes)
-    mean = restore_axes(x.sum(axes) / n, axes)
-    return axes, n, mean, Comoment(axes)(x, x, mean, mean)
+    centred = centre(x, axes)
+    return axes, count_over(x, axes, x.dtype), centred, centred.squares(axes)
 
 
 class BatchNormNd(Module):
@@ -72,9 +73,9 @@ class BatchNormNd(Module):
         return (x - mean) * (weight / T.sqrt(variance + like(self.eps, x))) + bias
 
     def _by_batch(self, x: Variable, weight: Variable, bias: Variable) -> Variable:
-        axes, n, mean, squares = batch_moments(x)
+        axes, n, (mean, shifted, residual), squares = batch_moments(x)
         inverse = restore_axes(T.inv(T.sqrt(squares / n + like(self.eps, x))), axes)
-        y = BatchNorm(axes)(x, weight, bias, mean, inverse)
+        y = BatchNorm(axes)(shifted, weight, bias, residual, inverse)
         # One value has no variance, and none has no mean. Such a batch must not spoil what was learnt.
         for state, latest in ((self.running_mean, mean.flatten()), (self.running_var, squares / (n - 1))):
             running = previous(state)
@@ -110,10 +111,14 @@ class LayerNorm(Module):
         self.weight, self.bias = filled(sizes, 1, dtype), filled(sizes, 0, dtype)
 
     def forward(self, x: Variable) -> Variable:
-        axes = range(-len(self.normalized_shape), 0)
-        centred = x - x.mean(axes, keepdims=True)
-        deviation = T.sqrt(T.sqr(centred).mean(axes, keepdims=True) + like(self.eps, centred))
-        return centred / deviation * self.weight + self.bias
+        axes = axes_of(range(-len(self.normalized_shape), 0), x.ndim)
+        x = T.cast(x, x.dtype if x.dtype in FLOATS else "float64")
+        centred, n = centre(x, axes), count_over(x, axes, x.dtype)
+        inverse = restore_axes(T.inv(T.sqrt(centred.squares(axes) / n + like(self.eps, x))), axes)
+        one, zero = (pad_left(like(value, x), x.ndim) for value in (1, 0))
+        return (
+            BatchNorm(axes)(centred.shifted, one, zero, centred.residual, inverse) * self.weight + self.bias
+        )
 
 
 class LocalResponseNorm(Module):

@@ -176,13 +176,17 @@ class _Graph:
                     uses[x][_Use(host, moved, repeated or access is Access.REPEATED)] = None
         return kept
 
+    def _shifted(self, node: Apply) -> Variable | None:
+        """The x of a node like `x - mean`, unless that is free in a store hook."""
+        whole = [x for x, access in self.edges(node) if access is Access.SAME]
+        is_sum = node.op.name in ("add", "sub") and node not in self._in_hook
+        return whole[0] if is_sum and len(whole) == 1 else None
+
     def _is_shift(self, node: Apply) -> bool:
         """Like `x - mean`, where x is stored anyway: it is as quick to compute again as to read back."""
-        whole = [x for x, access in self.edges(node) if access is Access.SAME]
-        if node.op.name not in ("add", "sub") or node in self._in_hook or len(whole) != 1:
+        if (x := self._shifted(node)) is None:
             return False
-        (x,) = whole
-        return not x.owner or (self._readers[x] > 1 and x.owner.op.name not in ("add", "sub"))
+        return not x.owner or (self._readers[x] > 1 and self._shifted(x.owner) is None)
 
     def _why_kept(self, node: Apply, uses: Sequence[_Use], too_big: bool) -> Apart | None:
         if not (self.fusion or node.op.is_view):

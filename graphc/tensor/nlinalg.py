@@ -17,6 +17,7 @@ from graphc.tensor import diagonals
 from graphc.tensor.arguments import axes_of, fixed_int, of_rank, op_class
 from graphc.tensor.math import as_float, mul
 from graphc.tensor.products import dot
+from graphc.tensor.reductions import root_of_sum
 from graphc.tensor.variables import as_tensor_variable
 
 __all__ = [
@@ -131,7 +132,7 @@ def norm(x: Any, ord: Any = None) -> Variable:
     if size.ndim not in (1, 2):
         raise (NotImplementedError if size.ndim else ValueError)("norm needs a vector or a matrix")
     if ord is None or (ord == "fro" and size.ndim == 2):
-        return sqrt(sqr(size).sum())
+        return root_of_sum(sqr(size).sum(), sqrt)
     order = float(ord) if ord in ("inf", "-inf") else ord
     if size.ndim == 1 and not isinstance(order, str):
         return size.norm(order) if order else neq(size, 0).sum()

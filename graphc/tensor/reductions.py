@@ -9,10 +9,11 @@ from typing import Any
 from graphc.graph.op import Op
 from graphc.graph.types import FLOATS, dtype_name
 from graphc.graph.variable import Variable
-from graphc.ops.constants import constant, like
+from graphc.ops.constants import like
 from graphc.ops.elemwise import cast
-from graphc.ops.reduce import All, Any_, Argmax, LogSumExp, Max, Min, Prod, Sum, widest
-from graphc.ops.scalar import sqr, sqrt
+from graphc.ops.normalisation import centre
+from graphc.ops.reduce import All, Any_, Argmax, LogSumExp, Max, Mean, Min, Prod, Sum, count_over, widest
+from graphc.ops.scalar import eq, sqr, sqrt, switch
 from graphc.ops.shape import pad_left, restore_axes, size_of
 from graphc.tensor.arguments import axes_of
 from graphc.tensor.math import as_float, mul
@@ -56,10 +57,6 @@ def prod(
     return _reduce(lambda axes: Prod(axes, _total_dtype(x, dtype)), x, axis, keepdims)
 
 
-def _count(x: Variable, axis: Any) -> Variable:
-    return mul(constant(1, dtype="int64"), *(size_of(x, a) for a in axes_of(axis, x.ndim)))
-
-
 def mean(
     input: Any,
     axis: Any = None,
@@ -70,35 +67,51 @@ def mean(
 ) -> Variable:
     """Integers give float64. `op` and `acc_dtype` have no effect."""
     x = as_tensor_variable(input)
-    # Large integers, such as times in nanoseconds, would overflow their own sum.
-    total = sum(x, axis, dtype or (None if x.dtype in FLOATS else "float64"), keepdims)
-    result = total / cast(_count(x, axis), total.dtype if total.dtype in FLOATS else "float64")
-    return cast(result, dtype_name(dtype)) if dtype else result
+    result = dtype_name(dtype) if dtype else _mean_dtype(x)
+    if result in FLOATS:
+        terms = cast(x, result) if result == "float64" else x
+        return _reduce(lambda axes: Mean(axes, result), terms, axis, keepdims)
+    return cast(sum(x, axis, result, keepdims) / count_over(x, axes_of(axis, x.ndim), "float64"), result)
+
+
+def _mean_dtype(x: Variable) -> str:
+    return x.dtype if x.dtype in FLOATS else "float64"
+
+
+def _deviations(x: Variable, axes: tuple[int, ...]) -> Variable:
+    """`x` less its mean over `axes`, without the error of rounding that mean."""
+    _, shifted, residual = centre(cast(x, _mean_dtype(x)), axes)
+    return shifted - residual
 
 
 def var(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
-    """The variance. `corrected` takes out what the rounding of the mean added."""
+    """The variance. It is always `corrected` for the rounding of the mean, so that of a constant is zero."""
     x = as_tensor_variable(input)
-    centred = x - mean(x, axis, keepdims=True)
-    total = sum(sqr(centred), axis, keepdims=keepdims)
-    if corrected:
-        total -= sqr(sum(centred, axis, keepdims=keepdims)) / cast(_count(x, axis), total.dtype)
-    return total / cast(_count(x, axis) - ddof, total.dtype)
+    axes = axes_of(axis, x.ndim)
+    total = sum(sqr(_deviations(x, axes)), axes, keepdims=keepdims)
+    return total / cast(count_over(x, axes, "int64") - ddof, total.dtype)
 
 
 def std(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
-    return sqrt(var(input, axis, ddof, keepdims, corrected))
+    """The standard deviation. Where it is zero, so is its gradient."""
+    return root_of_sum(var(input, axis, ddof, keepdims), sqrt)
+
+
+def root_of_sum(powers: Variable, root: Callable[[Variable], Variable]) -> Variable:
+    """`root(powers)`. Where all the terms are zero the slopes are inf and 0; take zero, as PyTorch does."""
+    is_zero = eq(powers, 0)
+    return switch(is_zero, 0, root(switch(is_zero, 1, powers)))
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Variable:
     """As NumPy's: each row, or else each column, of `m` and `y` is a variable."""
     parts = [as_tensor_variable(part) for part in (m, y) if part is not None]
     x = concatenate([pad_left(part if rowvar else part.T, 2) for part in parts])
-    centred = x - mean(x, 1, keepdims=True)
+    centred = _deviations(x, (1,))
     freedom = size_of(x, 1) - (int(not bias) if ddof is None else ddof)
     return (centred.dot(centred.T) / cast(freedom, dtype_name("floatX"))).squeeze()
 
@@ -149,4 +162,5 @@ def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable
     size = abs(as_float(x))
     if math.isinf(L):
         return (max if L > 0 else min)(size, axis, keepdims)
-    return sum(size ** like(L, size), axis, keepdims=keepdims) ** like(1 / L, size)
+    powers, exponent = sum(size ** like(L, size), axis, keepdims=keepdims), like(1 / L, size)
+    return root_of_sum(powers, lambda total: total**exponent) if L > 1 else powers**exponent

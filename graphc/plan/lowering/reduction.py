@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphc.graph.sizes import product
 from graphc.graph.types import FLOATS
-from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Recurrence, Reduce, widest
+from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Mean, Recurrence, Reduce, widest
 from graphc.plan.expr import (
     Buffer,
     Expr,
@@ -38,7 +39,12 @@ def reduce(op: Reduce, site: Site) -> list[Kernel]:
     def read(at: Position) -> Expr:
         return cast(x.at(at), dtype)
 
-    return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, site.store, site.device, fixed)
+    def store(at: Position, value: Expr) -> list[Store]:
+        if isinstance(op, Mean):
+            value /= cast(integer(product(x.shape[axis] for axis in op.axes)), dtype)
+        return site.store(at, value)
+
+    return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, store, site.device, fixed)
 
 
 @anchor(Cumulative, Access.REPEATED)

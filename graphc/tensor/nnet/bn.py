@@ -12,10 +12,10 @@ from graphc.graph.types import upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
 from graphc.ops.elemwise import cast
-from graphc.ops.normalisation import BatchNorm, Comoment, count_over
+from graphc.ops.normalisation import BatchNorm, centre
+from graphc.ops.reduce import count_over
 from graphc.ops.scalar import inv, sqrt
 from graphc.ops.shape import dimshuffle, rebroadcast, restore_axes
-from graphc.tensor import reductions
 from graphc.tensor.arguments import axes_of
 from graphc.tensor.shaping import addbroadcast
 from graphc.tensor.variables import as_tensor_variable
@@ -31,8 +31,8 @@ def batch_normalization(
     """(inputs - mean) * gamma / std + beta. It fuses, so both modes are the same here."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(f"batch_normalization: mode must be low_mem or high_mem, got {mode!r}")
-    x, scale, bias, centre, spread = map(as_tensor_variable, (inputs, gamma, beta, mean, std))
-    return (x - centre) * (scale / spread) + bias
+    x, scale, bias, shift, spread = map(as_tensor_variable, (inputs, gamma, beta, mean, std))
+    return (x - shift) * (scale / spread) + bias
 
 
 def _prepare(inputs: Any, axes: Any, parameters: Sequence[Any]) -> tuple[tuple[int, ...], list[Variable]]:
@@ -80,9 +80,8 @@ def batch_normalization_train(
         raise ValueError("give both running_mean and running_var, or neither")
     averages = [] if running_mean is None else [running_mean, running_var]
     over, (x, scale, bias, *running) = _prepare(inputs, axes, [gamma, beta, *averages])
-    count = count_over(x, over)
-    mean = reductions.sum(x, over, keepdims=True) / count
-    squares = restore_axes(Comoment(over)(x, x, mean, mean), over)
+    count, centred = count_over(x, over, x.dtype), centre(x, over)
+    mean, squares = centred.mean, restore_axes(centred.squares(over), over)
     inverse = _inverse_deviation(squares / count, epsilon)
     statistics = [rebroadcast(statistic, scale.broadcastable) for statistic in (mean, inverse)]
     for old, new in zip(running, (mean, squares / (count - 1)), strict=False):
@@ -90,7 +89,8 @@ def batch_normalization_train(
         statistics.append(rebroadcast(old * (1 - factor) + new * factor, old.broadcastable))
     if as_tensor_variable(gamma).ndim < x.ndim:
         statistics = [dimshuffle(s, [a for a in range(x.ndim) if a not in over]) for s in statistics]
-    return rebroadcast(BatchNorm(over)(x, scale, bias, mean, inverse), x.broadcastable), *statistics
+    y = BatchNorm(over)(centred.shifted, scale, bias, centred.residual, inverse)
+    return rebroadcast(y, x.broadcastable), *statistics
 
 
 def batch_normalization_test(
@@ -103,6 +103,6 @@ def batch_normalization_test(
     epsilon: float = 1e-4,
 ) -> Variable:
     """Normalise by given statistics. The arguments are as for `batch_normalization_train`."""
-    _, (x, scale, bias, centre, variance) = _prepare(inputs, axes, [gamma, beta, mean, var])
-    y = (x - centre) * (scale * _inverse_deviation(variance, epsilon)) + bias
+    _, (x, scale, bias, shift, variance) = _prepare(inputs, axes, [gamma, beta, mean, var])
+    y = (x - shift) * (scale * _inverse_deviation(variance, epsilon)) + bias
     return rebroadcast(y, x.broadcastable)
