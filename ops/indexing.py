@@ -18,6 +18,8 @@ from graphc.ops.shape import filled_like
 
 Bound: TypeAlias = int | Literal["?"] | None  # "?" stands for the op's next scalar input
 
+_MOST_NARROW_TERMS = 2**16
+
 
 class Range(NamedTuple):
     start: Bound = None
@@ -235,13 +237,17 @@ class Scatter(_Write):
         if 0 not in y.shape:
             _check_indices(x, indices)
 
+    def accumulator(self, dtype: str, entries: int) -> str:
+        """A float32 sum drifts, and stalls at 2^24 terms. A few are not worth a wide copy of the target."""
+        return "float64" if self.add and dtype == "float32" and entries > _MOST_NARROW_TERMS else dtype
+
     def reference(self, x: Array, y: Array, *indices: Array) -> Array:
-        result = x.copy()
         if not y.size:
-            return result
+            return x.copy()
         # NumPy visits the indices in the order of their memory, so they are laid out flat.
         flat = tuple(index.flatten() for index in np.broadcast_arrays(*indices))
-        y = y.reshape(-1, *x.shape[len(indices) :]).copy()
+        dtype = self.accumulator(x.dtype.name, len(flat[0]))
+        result, y = x.astype(dtype, "C"), y.reshape(-1, *x.shape[len(indices) :]).astype(dtype, "C")
         if self.add:
             np.add.at(result, flat, y)
         else:

@@ -104,3 +104,21 @@ def test_a_value_of_length_one_fills_a_part_whatever_its_type(device):
         expected = np.zeros((3, 2))
         expected[:2] = rows
         assert_matches(f(np.zeros((3, 2)), rows), expected)
+
+
+def test_very_many_float32_terms_at_one_index_all_count(device, rng):
+    """Each term is too small to move a float32 sum that starts at 2^24."""
+    batch, many = Batch(), 2**16 + 40
+    places, terms = rng.integers(0, 3, many), rng.uniform(size=(many, 2)).astype("float32")
+    terms[:3], places[:3] = 2**24, range(3)
+    i, y, table = batch.input(places), batch.input(terms), batch.input(np.ones((4, 2), "float32"))
+    sums = np.stack([np.bincount(places, column, 4) for column in terms.T], 1)
+    few = np.bincount(places[:999], terms[:999, 0])
+    for got, expected in [
+        (T.inc_subtensor(table[i], y), sums + 1),
+        (T.grad((table[i] * y).sum(), table), sums),
+        (T.bincount(i[:999], y[:999, 0]), few),
+    ]:
+        assert got.dtype == "float32"
+        batch.expect(got, expected, tolerance=2e-7)
+    batch.run(device)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.graph.errors import CheckError, GraphTypeError
-from graphc.graph.types import dtype_name, itemsize, upcast
+from graphc.graph.types import FLOATS, dtype_name, itemsize, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import constant
 from graphc.ops.distinct import RowRanks
@@ -73,7 +73,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
     length = concatenate([cast(values, "int64") + 1, cast(least, "int64")[None]]).max()
     one = constant(1, dtype=values.dtype if itemsize(values.dtype) >= 4 else "int32")
     terms = one if weights is None else as_tensor_variable(weights)
-    return inc_subtensor(zeros([length], terms.dtype)[values], terms)
+    wide = "float64" if terms.dtype in FLOATS else terms.dtype  # as NumPy adds them
+    return cast(inc_subtensor(zeros([length], wide)[values], cast(terms, wide)), terms.dtype)
 
 
 def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:

@@ -10,7 +10,20 @@ from graphc.graph.sizes import Shape, Size, product, varying
 from graphc.graph.variable import Apply
 from graphc.ops import indexing as ops
 from graphc.ops.shape import Join
-from graphc.plan.expr import Expr, Store, as_index, both, call, cast, flat_axis, in_range, integer, where
+from graphc.plan.expr import (
+    Buffer,
+    Expr,
+    Load,
+    Store,
+    as_index,
+    both,
+    call,
+    cast,
+    flat_axis,
+    in_range,
+    integer,
+    where,
+)
 from graphc.plan.index import Index, Position, flatten
 from graphc.plan.kernels import Kernel, Scatter
 from graphc.plan.loops import map_kernel
@@ -161,13 +174,29 @@ def gather(op: ops.Gather, site: Site) -> list[Kernel]:
 def scatter(op: ops.Scatter, site: Site) -> list[Kernel]:
     x, y, *indices = site.inputs
     rank, indexed = len(indices[0].shape), x.shape[: len(indices)]
-    copy = map_kernel(site.shape, site.order, lambda at: site.store(at, x.at(at)))
-    if int(product(y.shape)) == 0:
-        return [copy]
-    check = map_kernel(y.shape[:rank], range(rank), lambda at: [site.fail(_lookup(indices, at, indexed)[1])])
-    entry, which = flat_axis("entry", y.shape[:rank])
-    column, rest = flat_axis("column", y.shape[rank:])
-    target, _ = _lookup(indices, which, indexed)
-    (store,) = site.store(target + rest, y.at(which + rest))
-    write = Scatter(entry, column, flatten(target, indexed), store.buffer, store.address, store.value, op.add)
-    return [copy, check, write]
+    dtype = op.accumulator(site.dtype, int(product(y.shape[:rank])))
+    sums = None if dtype == site.dtype else Buffer(dtype, product(site.shape))
+
+    def in_sums(at: Position) -> Index:
+        return flatten([at[axis] for axis in site.order], tuple(site.shape[axis] for axis in site.order))
+
+    def stores(at: Position, value: Expr) -> list[Store]:
+        return [Store(sums, in_sums(at), cast(value, dtype))] if sums else site.store(at, value)
+
+    kernels: list[Kernel] = [map_kernel(site.shape, site.order, lambda at: stores(at, x.at(at)))]
+    if int(product(y.shape)) != 0:
+        entry, which = flat_axis("entry", y.shape[:rank])
+        column, rest = flat_axis("column", y.shape[rank:])
+        target, _ = _lookup(indices, which, indexed)
+        (store,) = stores(target + rest, y.at(which + rest))
+        kernels += [
+            map_kernel(y.shape[:rank], range(rank), lambda at: [site.fail(_lookup(indices, at, indexed)[1])]),
+            Scatter(
+                entry, column, flatten(target, indexed), store.buffer, store.address, store.value, op.add
+            ),
+        ]
+    if sums:
+        kernels.append(
+            map_kernel(site.shape, site.order, lambda at: site.store(at, Load(dtype, sums, in_sums(at))))
+        )
+    return kernels
