@@ -123,6 +123,38 @@ def test_counts_and_choices_add_up():
         rng.choice((7,), 6, p=CHANCES).eval()
 
 
+def test_no_bits_pick_an_item_of_chance_zero(device, rng):
+    batch, chances = Batch(), rng.uniform(size=3001) * (rng.uniform(size=3001) < 0.5)
+    chances[:2] = chances[-2000:] = 0
+    bits, one = batch.input(np.uint64([0, 2**64 - 1])), T.constant(1)
+    for total, normalise in [(7, True), (1, False), (0.999, False)]:
+        weights = batch.input((chances * total / chances.sum()).astype("float32"))
+        counts = sampling.multinomial(bits[:, None], one, weights, normalise)
+        batch.expect(counts.argmax(1), np.flatnonzero(chances)[[0, -1]], total)
+    batch.expect(sampling.multinomial(bits, one, batch.input([0.2, 0.3, 0]), False), [1, 0, 1], "the rest")
+    tiny = batch.input([0, 1e-310, -0.0, 1])
+    batch.expect(sampling.without_replacement(bits[[1, 0, 1, 0]], tiny, [T.constant(2)], 1), [3, 1])
+    batch.run(device)
+
+
+@pytest.mark.parametrize(
+    ("draw", "too_few"),
+    [
+        (lambda p: RandomStreams(1).choice((3,), 4, False, p[1]), [0, 0.7, 0.3, 0]),
+        (lambda p: RandomStreams(1).choice((3,), 4, True, p[1]), [0, 0, 0, 0]),
+        (lambda p: MRG_RandomStreams().multinomial_wo_replacement(n=3, pvals=p), [0, 0.7, 0.3, 0]),
+        (lambda p: MRG_RandomStreams().choice(3, replace=False, p=p), [np.nan, 0.7, 0.3, 0]),
+        (lambda p: MRG_RandomStreams().multinomial(pvals=p).argmax(1), [0, 0, 0, 0]),
+    ],
+)
+def test_too_few_possible_items_are_an_error(device, draw, too_few):
+    p = T.dmatrix("p")
+    f = graphc.function([p], draw(p), device=device)
+    assert 1 not in f([CHANCES, CHANCES])
+    with pytest.raises(graphc.DomainError, match="chance"):
+        f([CHANCES, too_few])
+
+
 @both_kinds
 def test_state_can_be_seeded_copied_frozen_and_pickled(kind):
     rng, other = kind(6), kind(7)

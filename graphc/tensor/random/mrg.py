@@ -123,7 +123,7 @@ class MRG_RandomStreams(Streams):
         shape = [size_of(weights, 0), integer_scalar(size, "choice: size")]
         return self._draw(
             sizes_of(weights),
-            lambda bits: sampling.first(sampling.ordering(bits, weights), shape, 1),
+            lambda bits: sampling.without_replacement(bits, weights, shape, 1),
             "int64" if dtype == "auto" else dtype,
             [weights.broadcastable[0], False],
         )

@@ -13,14 +13,18 @@ from graphc.graph.variable import Variable
 from graphc.ops.constants import constant, like
 from graphc.ops.elemwise import cast
 from graphc.ops.random import count_quantile, threefry
-from graphc.ops.scalar import eq, log, maximum, minimum, switch
+from graphc.ops.scalar import eq, floor, log, maximum, minimum, switch
 from graphc.ops.shape import reshape, size_of
 from graphc.ops.special import erfinv
+from graphc.tensor.arguments import checked
 from graphc.tensor.creation import arange
 from graphc.tensor.math import mul
 from graphc.tensor.ordering import argsort
 from graphc.tensor.running import cumsum
 from graphc.tensor.shaping import shape_padright
+
+_STEPS = 2.0**52  # that (0, 1) is cut into
+_ROUNDING = 0.02  # what chances that were rounded to two decimals may lack
 
 
 def _count(sizes: Sequence[Variable]) -> Variable:
@@ -79,9 +83,20 @@ def poisson(bits: Variable, mean: Variable) -> Variable:
 
 
 def running_share(weights: Variable, normalise: bool) -> Variable:
-    """Where each category but the last ends in (0, 1). The last takes what is left."""
-    totals = cumsum(cast(weights, "float64"), -1)
-    return totals[..., :-1] / shape_padright(totals[..., -1]) if normalise else totals[..., :-1]
+    """Where each category but the last ends in (0, 1). One of weight zero has no width.
+
+    Unless the weights are to be normalised, the last takes what is left. If it is zero and little is left,
+    that is put down to rounding, and they are normalised after all.
+    """
+    shares = maximum(cast(weights, "float64"), 0)
+    total = shares.sum(-1, keepdims=True)
+    if normalise:
+        is_usable = (total > 0) & (total < np.inf)
+        shares /= checked(total, is_usable, "the chances of a draw must be finite, and not all zero")
+    # Sums of whole numbers are exact in any order, so adding a zero never moves an end.
+    totals = cumsum(floor(shares * _STEPS), -1)
+    is_whole = normalise or eq(shape_padright(shares[..., -1]), 0) & (total > 1 - _ROUNDING)
+    return totals[..., :-1] / switch(is_whole, shape_padright(totals[..., -1]), _STEPS)
 
 
 def multinomial(bits: Variable, n: Variable, weights: Variable, normalise: bool) -> Variable:
@@ -93,11 +108,20 @@ def multinomial(bits: Variable, n: Variable, weights: Variable, normalise: bool)
     return eq(shape_padright(picked), arange(size_of(weights, weights.ndim - 1))).sum(-2)
 
 
-def ordering(bits: Variable, weights: Variable | None = None) -> Variable:
-    """A permutation of the last axis. With weights, the order of drawing without replacement."""
-    return argsort(bits if weights is None else -log(unit(bits, "float64")) / abs(weights))
+def ordering(bits: Variable) -> Variable:
+    """A permutation of the last axis."""
+    return argsort(bits)
 
 
-def first(order: Variable, sizes: Sequence[Variable], axes: int) -> Variable:
-    """The start of each row, to fill the last `axes` sizes. The reshape refuses to take too many."""
-    return reshape(order[..., : _count(sizes[len(sizes) - axes :])], sizes)
+def without_replacement(
+    bits: Variable, weights: Variable | None, sizes: Sequence[Variable], axes: int
+) -> Variable:
+    """Different places along the last axis, in the order of drawing, to fill the last `axes` sizes."""
+    count, keys = _count(sizes[len(sizes) - axes :]), bits
+    if weights is not None:
+        is_possible = weights > 0
+        # Each item waits an exponential time. As logarithms, those of tiny weights do not overflow.
+        waits = log(-log(unit(bits, "float64"))) - log(cast(weights, "float64"))
+        message = "fewer items have a chance above zero than are to be drawn without replacement"
+        keys = checked(switch(is_possible, waits, np.inf), is_possible.sum(-1) >= count, message)
+    return reshape(argsort(keys)[..., :count], sizes)  # which refuses to take more than there are

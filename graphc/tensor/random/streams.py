@@ -90,7 +90,10 @@ class RandomStreams(Streams):
         ndim: int | None = None,
         dtype: Any = "int64",
     ) -> Variable:
-        """Elements of the vector `a`, or of `arange(a)`, with the chances `p` or else equal ones."""
+        """Elements of the vector `a`, or of `arange(a)`, with the chances `p` or else equal ones.
+
+        One of chance zero never comes up. If too few are left, the call raises a `DomainError`.
+        """
         pool, sizes = as_tensor_variable(a), draw_sizes(size, ndim)
         if pool.ndim > 1 or isinstance(replace, Variable):
             raise GraphTypeError("choice needs a count or a vector as `a`, and True or False as `replace`")
@@ -101,7 +104,7 @@ class RandomStreams(Streams):
 
         def sample(bits: Variable) -> Variable:
             if not replace:
-                picked = sampling.first(sampling.ordering(bits, weights), sizes, len(sizes))
+                picked = sampling.without_replacement(bits, weights, sizes, len(sizes))
             elif weights is None:
                 picked = sampling.integers(bits, count)
             else:
@@ -135,5 +138,8 @@ class RandomStreams(Streams):
         ndim: int | None = None,
         dtype: Any = "int64",
     ) -> Variable:
-        """Counts of `n` trials, along one more axis than `size` has. The last chance is what is left."""
+        """Counts of `n` trials, along one more axis than `size` has. The last chance is what is left.
+
+        But a last chance of zero stays zero, if the others add up to over 0.98.
+        """
         return self._multinomial(size, n, within(pvals, "multinomial: pvals", 1), ndim, dtype, False)
