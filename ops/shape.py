@@ -12,7 +12,18 @@ import numpy as np
 from graphc.graph.errors import GraphTypeError, ShapeError
 from graphc.graph.op import Gradients, Known, Op
 from graphc.graph.patterns import uniform_value
-from graphc.graph.sizes import Shape, Size, ceil_div, differ, less, maximum, product, simplest
+from graphc.graph.sizes import (
+    Shape,
+    Size,
+    ceil_div,
+    derived,
+    differ,
+    is_concrete,
+    less,
+    maximum,
+    product,
+    simplest,
+)
 from graphc.graph.types import FLOATS, INTEGERS, Array, TensorType
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.constants import as_variable, constant
@@ -310,6 +321,25 @@ def _range_length(start: Any, stop: Any, step: Any) -> Size:
 
 
 BROADCAST_HINT = "an axis of length 1 broadcasts only if its type says so: see addbroadcast and dimshuffle."
+
+
+@dataclass(frozen=True)
+class ScaledSize(Op):
+    """A size times `factor` in float64, rounded down, as PyTorch resizes. So 100 by 1.15 is 114."""
+
+    factor: float
+
+    def infer(self, size: TensorType) -> TensorType:
+        return size
+
+    def reference(self, size: Array) -> Any:
+        return self._scaled(int(size))
+
+    def size_rule(self, node: Apply) -> Callable[..., Size]:
+        return lambda x: derived(self._scaled, x.size) if is_concrete(x.size) else x.size * self.factor // 1
+
+    def _scaled(self, size: int) -> int:
+        return math.floor(size * self.factor)
 
 
 def size_of(x: Variable, axis: int) -> Variable:

@@ -169,6 +169,14 @@ def test_resizing(device, rng):
     check(cases, device, rng)
 
 
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_a_scale_factor_rounds_as_in_pytorch(device, rng, align_corners):
+    """1.05 leaves a length of 10 as it is, and 100 times 1.15 is just under 115."""
+    settings = [{"scale_factor": factor, "align_corners": align_corners} for factor in (1.05, 1.15, 0.29)]
+    layers = [(nn.ResizeBilinear(**s), partial(F.interpolate, mode="bilinear", **s)) for s in settings]
+    check([(*pair, (1, 2, 10, 100)) for pair in layers], device, rng)
+
+
 def blurred(x):
     offsets = torch.arange(-2.0, 3, dtype=torch.float64)
     bell = torch.exp(-(offsets**2 + offsets[:, None] ** 2) / (2 * 1.3**2))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from graphc.nn.arguments import count, maps, per_channel, positive
 from graphc.nn.module import Module
 from graphc.ops.constants import like
 from graphc.ops.conv import Conv, Geometry
-from graphc.ops.shape import restore_axes, size_of
+from graphc.ops.shape import ScaledSize, restore_axes, size_of
 from graphc.tensor.arguments import per_axis
 from graphc.tensor.math import as_float
 
@@ -46,6 +45,7 @@ class ResizeBilinear(Resize):
     """To `size`, or to `scale_factor` times the input's size, rounded down.
 
     The outer edges of the two images coincide; with `align_corners`, the centres of their corner cells do.
+    As in PyTorch, an axis whose length stays the same is copied.
     """
 
     def __init__(
@@ -60,8 +60,8 @@ class ResizeBilinear(Resize):
     def places(self, length: Variable, axis: int) -> Variable:
         old = T.cast(length, "float64")
         if self.scale_factor:
-            ratio = Fraction(self.scale_factor).limit_denominator()  # so that sizes stay integer arithmetic
-            new, step = length * ratio.numerator // ratio.denominator, 1 / like(self.scale_factor, old)
+            new = ScaledSize(float(self.scale_factor))(length)
+            step = T.switch(T.eq(new, length), 1, 1 / like(self.scale_factor, old))
         else:
             new, step = T.constant(self.size[axis]), old / self.size[axis]
         cells = T.arange(new, dtype="float64")
