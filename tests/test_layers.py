@@ -132,16 +132,48 @@ def test_layers_match_pytorch(family, device, rng):
     batch.run(device)
 
 
-def test_each_example_of_a_recurrent_layer_stops_at_its_length(device, rng):
-    ours, theirs = paired("LSTM", (3, 2), {"bidirectional": True}, rng)
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_each_example_of_a_recurrent_layer_stops_at_its_length(name, device, rng):
+    first = name == "GRU"
+    options = {"bidirectional": True, "num_layers": 1 + first, "batch_first": first}
+    ours, theirs = paired(name, (3, 2), options, rng)
     batch, rnn = Batch(), torch.nn.utils.rnn
 
     def packed(x, lengths):
-        y, state = theirs(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
-        return rnn.pad_packed_sequence(y)[0], state
+        y, state = theirs(rnn.pack_padded_sequence(x, lengths, first, enforce_sorted=False))
+        return rnn.pad_packed_sequence(y, first)[0], state
 
-    values = [rng.normal(size=(4, 3, 3)), np.array([2, 4, 1])]
+    steps = rng.normal(size=(4, 3, 3))
+    steps[2:, 0], steps[1:, 2] = np.nan, [np.inf, -np.inf, 1e308]
+    values = [steps.swapaxes(0, 1) if first else steps, np.array([2, 4, 1])]
     expect_as_torch(batch, lambda x, lengths: ours(x, lengths=lengths), packed, values, rng, "lengths")
+    batch.run(device)
+
+
+def test_what_a_loss_ignores_may_hold_anything(device, rng):
+    batch, labels = Batch(), np.array([[1, -100, 2], [-100, 0, -100]])
+    scores = rng.normal(size=(2, 3, 3))
+    scores[0, :, 1], scores[1, :, 0], scores[1, 0, 2] = np.nan, -np.inf, np.inf
+    weight = np.array([0.5, 1, 2])
+    for name, arguments, options in [
+        ("CrossEntropyLoss", (), {}),
+        ("CrossEntropyLoss", (weight,), {"label_smoothing": 0.2, "reduction": "none"}),
+        ("NLLLoss", (weight,), {}),
+    ]:
+        ours, theirs = paired(name, arguments, options, rng)
+
+        def on_clean_rows(x, y, theirs=theirs):
+            return theirs(x.where(y[:, None] >= 0, 0), y)
+
+        expect_as_torch(batch, ours, on_clean_rows, [scores, labels], rng, (name, options))
+
+    def on_clean_frames(x, *others):
+        return torch.nn.CTCLoss()(x.where(x.isfinite(), 0).log_softmax(2), *others)
+
+    frames = rng.normal(size=(5, 3, 4))
+    frames[3:, 0], frames[2:, 2] = np.nan, [np.inf, -np.inf, np.inf, np.inf]
+    values = [frames, np.array([[1, 2], [3, 3], [2, 1]]), np.array([3, 5, 2]), np.array([2, 2, 1])]
+    expect_as_torch(batch, nn.CTCLoss(), on_clean_frames, values, rng, "CTC")
     batch.run(device)
 
 

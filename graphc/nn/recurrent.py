@@ -24,6 +24,7 @@ class _Recurrent(Module):
 
     A state is (layers * directions, batch, hidden_size); it starts as zeros unless it is given. With
     `lengths`, each example stops at its own: its state stays, and its further outputs are zero.
+    Its further inputs may hold anything, even NaN.
     """
 
     gates: ClassVar[int]
@@ -70,6 +71,8 @@ class _Recurrent(Module):
         y = T.cast(y.swapaxes(0, 1) if self.batch_first else y, upcast(y.dtype, self.parameters()[0].dtype))
         y = T.unbroadcast(y, 0, 1, 2)
         initial, live = self._initial(y, state), None if lengths is None else _live(y, lengths)
+        if live is not None:  # a weight's gradient multiplies every step's input, and 0 * NaN is NaN
+            y = T.switch(live, y, 0)
         finals: list[Sequence[Variable]] = []
         for layer in range(self.num_layers):
             outputs = []
