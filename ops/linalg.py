@@ -16,6 +16,7 @@ from graphc.graph.errors import LinAlgError, UndefinedGradientError
 from graphc.graph.op import Gradients, Op
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.cofactors import cofactors, cofactors_along
 from graphc.ops.constants import constant
 from graphc.ops.scalar import eq, switch
 from graphc.ops.shape import Arange, Join, filled_like, restore_axes, size_of
@@ -87,7 +88,36 @@ class Det(_Lapack):
         return np.linalg.det(x)
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        return [g * node.out * MatrixInverse()(node.inputs[0]).T]
+        return [g * Cofactors()(node.inputs[0])]
+
+
+@dataclass(frozen=True)
+class Cofactors(_Lapack):
+    """The gradient of the determinant, which a singular matrix has too."""
+
+    def compute(self, x: Array) -> Any:
+        return cofactors(x)
+
+    def grad(self, node: Apply, g: Variable) -> Gradients:
+        return [CofactorsAlong()(node.inputs[0], g)]  # a Hessian is its own transpose
+
+
+@dataclass(frozen=True)
+class CofactorsAlong(_Lapack):
+    """(x, a direction) -> the determinant's Hessian at x, times that direction."""
+
+    def compute(self, x: Array, direction: Array) -> Any:
+        return cofactors_along(x, direction)
+
+    def grad(self, node: Apply, g: Variable) -> Gradients:
+        """The third derivative goes through the inverse, so it needs a regular matrix."""
+        x, h = node.inputs
+        inverse = MatrixInverse()(x).T
+        a, b = inverse @ h.T, inverse @ g.T
+        trace_a, trace_b = (inverse * h).sum(), (inverse * g).sum()
+        mixed = a @ b + b @ a - trace_b * a - trace_a * b
+        by_x = Det()(x) * ((trace_a * trace_b - (a * b.T).sum()) * inverse + mixed @ inverse)
+        return [by_x, self(x, g)]
 
 
 def _substitute(lower: Array, b: Array) -> Array:

@@ -76,6 +76,7 @@ CASES = {
     "linear algebra": {
         "inverse": (lambda x: nlinalg.matrix_inverse(regular(x)), SQUARE),
         "det, twice": (lambda x: slope(nlinalg.det(x), x), SQUARE),
+        "det, three times": (lambda x: slope(slope(nlinalg.det(regular(x) / 3), x), x), SQUARE),
         "pinv": (lambda x: nlinalg.pinv(x + np.eye(3, 4)) + nlinalg.pinv(x.T + np.eye(4, 3)).T, MATRIX),
         "solve": (lambda a, b: slinalg.solve(regular(a), b), SQUARE, MATRIX),
         "triangular": (lambda a, b: slinalg.solve_lower_triangular(regular(a), b), SQUARE, (3,)),

@@ -1,5 +1,7 @@
 """Linear algebra against SciPy. Its gradients are in test_gradients.py."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -8,6 +10,7 @@ import graphc
 import graphc.tensor as T
 from graphc.tensor import nlinalg, slinalg
 from tests.support import Batch
+from tests.torch_oracle import torch
 
 
 def test_solvers_and_factorisations(device, rng):
@@ -65,6 +68,61 @@ def test_what_is_composed_from_native_ops(rng):
     batch.expect(nlinalg.matrix_dot(x, x, y[0]), a @ a @ b[0])
     batch.expect(nlinalg.diag(nlinalg.diag(x)) + nlinalg.trace(x), np.diag(np.diag(a)) + np.trace(a))
     batch.run("numpy")
+
+
+def leibniz(x):
+    """The determinant as a polynomial, which has every derivative at every rank."""
+    total = (x**3).sum() * 0
+    for order in itertools.permutations(range(len(x))):
+        term = (-1) ** sum(a > b for a, b in itertools.combinations(order, 2))
+        for row, column in enumerate(order):
+            term = term * x[row, column]
+        total = total + term
+    return total
+
+
+def test_the_determinant_has_two_derivatives_at_any_rank(device, rng):
+    batch = Batch()
+    for n, rank in [(0, 0), (1, 0), (2, 1), (2, 0), (4, 4), (4, 3), (4, 2), (4, 1)]:
+        data = rng.normal(size=(n, rank)) @ rng.normal(size=(rank, n))
+        x, tensor = batch.input(data), torch.tensor(data, requires_grad=True)
+        cost, expected_cost = nlinalg.det(x), leibniz(tensor)
+        for order in range(3 if rank == 4 else 2):
+            slope, mix = T.grad(cost, x), rng.normal(size=(n, n))
+            (expected,) = torch.autograd.grad(expected_cost, tensor, create_graph=True)
+            batch.expect(slope, expected.detach(), (n, rank, order))
+            cost, expected_cost = (
+                (g * g * m + g).sum() for g, m in [(slope, mix), (expected, torch.tensor(mix))]
+            )
+    batch.run(device)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "cofactors"),
+    [
+        (np.float32([[1, 3], [2, 6]]), [[6, -2], [-3, 1]]),
+        (np.array([[1e-20, 3], [2, 7e20]]), [[7e20, -2], [-3, 1e-20]]),
+        (np.array([[1e-200, 2e-200], [3e-200, 4e-200]]), [[4e-200, -3e-200], [-2e-200, 1e-200]]),
+        (np.array([[np.nan, 1], [1, np.nan]]), np.full((2, 2), np.nan)),
+    ],
+)
+def test_the_determinants_gradient_at_any_scale(matrix, cofactors):
+    x = T.matrix(dtype=matrix.dtype)
+    got = T.grad(nlinalg.det(x), x).eval({x: matrix})
+    assert got.dtype == matrix.dtype
+    np.testing.assert_allclose(got, cofactors, rtol=1e-6)
+
+
+def test_a_norm_of_zeros_has_pytorchs_gradient(device):
+    batch, data = Batch(), np.array([[0.0, 0], [3, -4]])
+    x, tensor = batch.input(data), torch.tensor(data, requires_grad=True)
+    for ours, theirs in [
+        (nlinalg.norm(x[:1]), tensor[:1].norm()),
+        (x.norm(2, 1).sum(), tensor.norm(2, 1).sum()),
+        (x.norm(3, 1).sum(), tensor.norm(3, 1).sum()),
+    ]:
+        batch.expect(T.grad(ours, x), torch.autograd.grad(theirs, tensor)[0])
+    batch.run(device)
 
 
 def test_a_large_triangular_system(rng):
