@@ -102,8 +102,8 @@ class Apply:
             new.name = old.name
         return node
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return pickling.ancestors_first(self), self.op, self.inputs, self.outputs, self.origin
+    def __getstate__(self) -> tuple[Any, ...] | None:
+        return pickling.state_of(self)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, self.op, self.inputs, self.outputs, self.origin = state
