@@ -11,9 +11,11 @@ import graphc.tensor as T
 from graphc.graph.errors import DisconnectedInputError, GraphTypeError
 from graphc.graph.shared import SharedVariable, shared
 from graphc.graph.state import assign
+from graphc.graph.traversal import leaves
 from graphc.graph.types import FLOATS, Array
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
+from graphc.ops.freezing import Assuming, requires_grad
 from graphc.tensor.scan import Updates
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm", "clip_grad_value"]
@@ -94,15 +96,26 @@ class Optimizer:
     def updates(self, loss: Variable | Sequence[Variable]) -> Updates:
         """One step against a scalar loss, or against a gradient for each parameter.
 
-        A parameter that the loss does not depend on is left as it is.
+        A parameter is left as it is, with its running sums, if the loss does not depend on it or if its
+        `requires_grad` is false. After a change of `requires_grad`, build the step again.
         """
+        gradients: list[Variable | None]
         if isinstance(loss, Variable):
-            loss = T.grad(loss, self.params, disconnected_inputs="ignore", return_disconnected="None")
-        if len(gradients := list(loss)) != len(self.params):
+            wanted, used = list(filter(requires_grad, self.params)), set(leaves([loss]))
+            found = T.grad(loss, wanted, disconnected_inputs="ignore", return_disconnected="None")
+            gradients = list(map(dict(zip(wanted, found, strict=True)).get, self.params))
+        elif len(gradients := list(loss)) == len(self.params):
+            used = {p for p, g in zip(self.params, gradients, strict=True) if g is not None}
+        else:
             raise ValueError(f"there are {len(self.params)} parameters, but {len(gradients)} gradients")
-        numbers = [number for number, g in enumerate(gradients) if g is not None]
-        if not numbers:
+        numbers = [n for n, p in enumerate(self.params) if requires_grad(p) and gradients[n] is not None]
+        frozen = [p for p in self.params if p in used and not requires_grad(p)]
+        if not (numbers or frozen):
             raise DisconnectedInputError("the loss depends on none of the optimiser's parameters")
+        flags = (*((self.params[number], True) for number in numbers), *((p, False) for p in frozen))
+        rate = Assuming(flags)(self._rate)
+        if not numbers:
+            return Updates({shared(0.0): rate})  # changes nothing, but lets the function notice an unfreezing
         slopes = [T.cast(gradients[number], self.params[number].dtype) for number in numbers]
         slopes = slopes if self.clip_value is None else clip_grad_value(slopes, self.clip_value)
         slopes = slopes if self.clip_norm is None else clip_grad_norm(slopes, self.clip_norm)
@@ -111,7 +124,7 @@ class Optimizer:
             updates[steps] = steps + T.unbroadcast(np.isin(range(len(self.params)), numbers), 0)
         for number, g in zip(numbers, slopes, strict=True):
             p = self.params[number]
-            updates[p] = self.step(p, g, T.cast(self._rate, p.dtype), Slots(self, number, updates))
+            updates[p] = self.step(p, g, T.cast(rate, p.dtype), Slots(self, number, updates))
         return updates
 
     def step(self, p: Variable, g: Variable, rate: Variable, slots: Slots) -> Variable:

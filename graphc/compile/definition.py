@@ -14,6 +14,7 @@ from graphc.graph.report import origin_rows, table
 from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import leaves, substitute, toposort
 from graphc.graph.variable import Constant, Variable
+from graphc.ops.freezing import Flags, assumed_flags
 from graphc.ops.notes import noted_updates, without_notes
 from graphc.ops.shape import rebroadcast
 from graphc.tensor.variables import as_tensor_variable
@@ -27,6 +28,7 @@ class Definition:
     results: Sequence[Variable]  # the outputs, then the inputs' updates, then the shared variables'
     output_count: int
     updated: Sequence[SharedVariable]
+    assumed: Flags = ()  # the `requires_grad` of each parameter when its optimiser built the updates
 
 
 def pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
@@ -137,12 +139,13 @@ def define(
     results = substitute(results, cuts)
     specs = [replace(spec, variable=cuts.get(spec.variable, spec.variable)) for spec in specs]
     warn_of_promotion(results)
+    assumed = assumed_flags(toposort(results))
     mentioned, results = set(leaves(results)), without_notes(results)
     _check_leaves([spec.variable for spec in specs], results, mentioned, on_unused_input)
     for variable in (*leaves(results), *(x for node in toposort(results) for x in node.outputs)):
         if variable.dtype == "float16":
             raise GraphTypeError(f"`{variable}` is float16, which is not supported in a function")
-    return Definition(specs, results, len(outputs), updated)
+    return Definition(specs, results, len(outputs), updated, assumed)
 
 
 def _check_leaves(

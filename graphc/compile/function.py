@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from threading import RLock
 from typing import Any
@@ -27,6 +29,7 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import substitute
 from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Variable
+from graphc.ops.freezing import requires_grad
 from graphc.settings import checked, config
 
 _Form = type[list[Any]] | type[Variable] | list[Any]  # how outputs are returned; a list holds a dict's keys
@@ -80,6 +83,10 @@ class Function:
         return self.maker.choice.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for parameter, trains in self._definition.assumed:
+            if requires_grad(parameter) != trains:
+                warnings.warn(_out_of_date(parameter, trains), stacklevel=2)
+                break
         held: set[RLock] = set()
         reading: list[list[None]] = []
         try:
@@ -142,7 +149,7 @@ class Function:
         """A pickle holds the graph and the state, but no device, mode or compiled code."""
         inputs = zip(self._definition.inputs, self._signature.defaults, strict=True)
         definition = replace(self._definition, inputs=[replace(spec, value=value) for spec, value in inputs])
-        return Function, (definition, self._form, self.name, None, self.precision, self._keeps)
+        return _Unpickled, (), (definition, self._form, self.name, self.precision, self._keeps)
 
     def __getitem__(self, name: str) -> Any:
         """The default of the input with this name, or the state that its update keeps."""
@@ -173,11 +180,14 @@ class Function:
                 raise GraphTypeError(f"`{old}` must be swapped for a shared variable of type {old.type}")
         results = substitute(definition.results, replacements(swap, "swap"))
         definition = replace(
-            definition, results=results, updated=[swap.get(v, v) for v in definition.updated]
+            definition,
+            results=results,
+            updated=[swap.get(v, v) for v in definition.updated],
+            assumed=tuple((swap.get(v, v), trains) for v, trains in definition.assumed),
         )
         if delete_updates:
             definition = replace(
-                definition, results=results[: len(results) - len(definition.updated)], updated=[]
+                definition, results=results[: len(results) - len(definition.updated)], updated=[], assumed=()
             )
         maker = self.maker
         options = maker.device_name, self.precision, self._keeps, mode or maker.setup.mode
@@ -188,6 +198,40 @@ class Function:
             *options,
             bool(self.profile) if profile is None else profile,
         )
+
+
+def _out_of_date(parameter: Variable, trains: bool) -> str:
+    change, effect = ("frozen", "still trains") if trains else ("unfrozen", "does not train")
+    return (
+        f"`{parameter}` was {change} after this function's updates were built, so the function {effect} it; "
+        "call the optimiser's `updates` again, and compile a new function"
+    )
+
+
+class _Unpickled(Function):
+    """A function that is compiled when it is first used.
+
+    If a cycle runs through a function, its variables are still empty when pickle hands them over.
+    """
+
+    def __init__(self) -> None:
+        pass
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        definition, form, name, precision, keeps = state
+        # The settings are those of the time of loading.
+        options = config.device, precision, keeps, chosen(None), None if config.profile == "on" else False
+        self._pending = new_lock(), partial(Function, definition, form, name, *options)
+
+    def __getattr__(self, name: str) -> Any:
+        if pending := vars(self).get("_pending"):
+            lock, make = pending
+            with lock:
+                if "_pending" in vars(self):
+                    vars(self).update(vars(make()) | vars(self))
+                    self.__class__ = Function  # type: ignore[assignment]
+                    del self._pending
+        return object.__getattribute__(self, name)
 
 
 def function(

@@ -23,12 +23,25 @@ _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
 class Parameter(SharedVariable):
-    """A shared variable that is trained. Any other shared variable of a module is just state."""
+    """A shared variable that is trained. Any other shared variable of a module is just state.
 
-    def __init__(self, value: Any, dtype: Any = None, name: str | None = None) -> None:
+    While `requires_grad` is false it is frozen: an optimiser's `updates` leave it out.
+    """
+
+    requires_grad = True
+
+    def __init__(
+        self, value: Any, dtype: Any = None, name: str | None = None, requires_grad: bool = True
+    ) -> None:
         array = np.array(value, dtype)
         super().__init__(TensorType(array.dtype, (False,) * array.ndim), name, False, True)
         adopt(self, array)
+        self.requires_grad = requires_grad
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze the parameter."""
+        self.requires_grad = requires_grad
+        return self
 
 
 class Module:
@@ -100,11 +113,17 @@ class Module:
         return {name: x for name, x in self._walk("", {id(self)}) if isinstance(x, SharedVariable)}
 
     def named_parameters(self) -> dict[str, Parameter]:
-        """The part of `state` that is trained."""
+        """The part of `state` that is for training, whether or not it is frozen."""
         return {name: x for name, x in self.state().items() if isinstance(x, Parameter)}
 
     def parameters(self) -> list[Parameter]:
         return list(self.named_parameters().values())
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze every parameter. Running statistics move regardless, until `eval()`."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the values in `state`."""

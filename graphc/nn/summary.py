@@ -39,6 +39,7 @@ class Summary:
     layers: tuple[Layer, ...]
     parameters: int
     flops: int
+    frozen: int = 0  # of the parameters
 
     def __repr__(self) -> str:
         rows = [
@@ -46,13 +47,15 @@ class Summary:
             *((x.name, x.kind, str(x.shape), f"{x.parameters:,}", f"{x.flops:,}") for x in self.layers),
             ("Total", "", "", f"{self.parameters:,}", f"{self.flops:,}"),
         ]
+        if self.frozen:
+            rows.append(("Trainable", "", "", f"{self.parameters - self.frozen:,}", ""))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<<>>", widths, strict=True))
             for row in rows
         ]
-        rule = "-" * len(lines[0])
-        return "\n".join([lines[0], rule, *lines[1:-1], rule, lines[-1]])
+        rule, end = "-" * len(lines[0]), 1 + len(self.layers)
+        return "\n".join([lines[0], rule, *lines[1:end], rule, *lines[end:]])
 
 
 def _variables(value: Any) -> Iterator[Variable]:
@@ -104,6 +107,7 @@ def summary(model: Module, *inputs: Any) -> Summary:
         for module, arguments, results in calls
         if results and (len(module.named_modules()) == 1 or _count(module, nested=False))
     ]
+    frozen = sum(math.prod(x.storage.shape) for x in model.parameters() if not x.requires_grad)
     return Summary(
-        tuple(layers), _count(model, nested=True), flops(toposort(outputs, (), needs_values), shapes)
+        tuple(layers), _count(model, nested=True), flops(toposort(outputs, (), needs_values), shapes), frozen
     )
