@@ -38,17 +38,13 @@ class Centred(NamedTuple):
 
 def centre(x: Variable, axes: tuple[int, ...]) -> Centred:
     """A float tensor's deviations: zero for a constant, and accurate however large the mean is."""
-
-    def wide_mean(y: Variable) -> Variable:
-        return restore_axes(Mean(axes, "float64")(y), axes)
-
-    wide = wide_mean(x)
+    wide = Mean(axes)(x)
     mean = cast(wide, x.dtype)
     shift = DisconnectedGrad()(mean)  # the deviations are the same for any shift
-    shifted = x - shift
+    shifted = x - restore_axes(shift, axes)
     # With no wider dtype to hold the rest of the mean, it takes a second pass.
-    residual = wide_mean(shifted) if x.dtype == "float64" else cast(wide - cast(shift, "float64"), x.dtype)
-    return Centred(mean, shifted, residual)
+    residual = Mean(axes)(shifted) if x.dtype == "float64" else cast(wide - cast(shift, "float64"), x.dtype)
+    return Centred(restore_axes(mean, axes), shifted, restore_axes(residual, axes))
 
 
 @dataclass(frozen=True)

@@ -97,17 +97,23 @@ def count_over(x: Variable, axes: Sequence[int], dtype: str) -> Variable:
 
 
 @dataclass(frozen=True)
-class Mean(_Widening):
-    """Divides before it rounds to its float dtype, so the mean of a float32 constant is that constant."""
+class Mean(Reduce):
+    """In float64. Rounded once from there, the mean of a float32 constant is that constant."""
 
-    combine, ufunc = "add", np.add
+    combine, ufunc, allows_empty = "add", np.add, True
+
+    def result_dtype(self, dtype: str) -> str:
+        return "float64"
+
+    def accumulator(self, dtype: str) -> str:
+        return "float64"
 
     def reference(self, x: Array) -> Any:
         return super().reference(x) / math.prod(x.shape[axis] for axis in self.axes)
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         (x,) = node.inputs
-        g = cast(g, x.dtype) if x.dtype == "float32" else g  # a wider mean must not widen the backward pass
+        g = cast(g, x.dtype) if x.dtype == "float32" else g  # the backward pass stays narrow
         return [alloc(restore_axes(g / count_over(x, self.axes, g.dtype), self.axes), sizes_of(x))]
 
 

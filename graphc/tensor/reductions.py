@@ -69,8 +69,9 @@ def mean(
     x = as_tensor_variable(input)
     result = dtype_name(dtype) if dtype else _mean_dtype(x)
     if result in FLOATS:
-        terms = cast(x, result) if result == "float64" else x
-        return _reduce(lambda axes: Mean(axes, result), terms, axis, keepdims)
+        axes, terms = axes_of(axis, x.ndim), cast(x, result) if result == "float64" else x
+        rounded = cast(Mean(axes)(terms), result)
+        return restore_axes(rounded, axes) if keepdims else rounded
     return cast(sum(x, axis, result, keepdims) / count_over(x, axes_of(axis, x.ndim), "float64"), result)
 
 
