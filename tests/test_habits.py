@@ -120,3 +120,10 @@ def test_weak_literals_follow_numpy_2(monkeypatch, dtype):
         batch.expect(build(x, T), expected)
     batch.run("numpy")
     assert (T.fvector() + 10**6).dtype == T.nnet.relu(T.fvector(), 0.1).dtype == "float32"
+
+
+@pytest.mark.filterwarnings("error")
+def test_statistics_of_float32_weights_are_no_promotion():
+    w = nn.Parameter([[1, 3]], "float32")
+    y = w * w.mean() / w.std() + nn.LayerNorm(2, eps=0)(w)
+    assert graphc.function([], y)().tolist() == [[1, 7]]

@@ -12,6 +12,7 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.elemwise import Cast
+from graphc.ops.reduce import Mean
 from graphc.ops.scan import Scan
 
 _Cause = Apply | Variable  # the first float64 node, or a float64 leaf
@@ -64,7 +65,7 @@ def _promotions(
             else:
                 because[node.out] = because.get(reads[0]) if op.is_view else None
             continue
-        if node.out.dtype != "float64":
+        if node.out.dtype != "float64" or (isinstance(op, Mean) and reads[0].dtype == "float32"):
             continue
         wide = [x for x in reads if x.dtype == "float64" and x not in numbers]
         cause = next(filter(None, map(because.get, wide)), None) if wide else node
