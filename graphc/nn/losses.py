@@ -110,7 +110,6 @@ class NLLLoss(_Loss):
             labels = alloc(labels, sizes).flatten()  # which checks their shape
         counted = T.neq(labels, self.ignore_index)
         labels = T.switch(counted, labels, 0)
-        rows = self._cleared(rows, counted)
         weight = None if self.weight is None else self._per_class(x)
         factors = T.cast(counted, x.dtype) if weight is None else counted * weight[labels]
         losses = T.switch(counted, self._of_rows(rows, labels, weight), 0)
@@ -121,9 +120,6 @@ class NLLLoss(_Loss):
     def _per_class(self, x: Variable) -> Variable:
         weight = T.unbroadcast(T.constant(self.weight, "the class weights", dtype=x.dtype), 0)
         return alloc(weight, [size_of(x, 1)])  # which checks their number
-
-    def _cleared(self, x: Variable, counted: Variable) -> Variable:
-        return x
 
     def _of_rows(self, x: Variable, labels: Variable, weight: Variable | None) -> Variable:
         return _weighted(-Pick()(x, labels), labels, weight)
@@ -160,10 +156,6 @@ class CrossEntropyLoss(NLLLoss):
         if self.weight is not None:
             wanted = wanted * per_channel(self._per_class(x), x.ndim)
         return self._reduced(-(wanted * unless_excluded(T.nnet.logsoftmax(x, 1), wanted)).sum(1))
-
-    def _cleared(self, x: Variable, counted: Variable) -> Variable:
-        """An ignored row's softmax is multiplied by a zero gradient, which would not remove a NaN."""
-        return T.switch(T.shape_padright(counted), x, 0)
 
     def _of_rows(self, x: Variable, labels: Variable, weight: Variable | None) -> Variable:
         losses = _weighted(T.nnet.categorical_crossentropy(T.nnet.softmax(x), labels), labels, weight)
