@@ -12,7 +12,7 @@ from graphc.graph.variable import Apply, Variable
 from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
 from graphc.ops.indexing import Gather
-from graphc.ops.reduce import Sum
+from graphc.ops.reduce import Mean, Sum, count_over
 from graphc.ops.scalar import and_, eq, isinf, log, mul, switch
 from graphc.ops.shape import Arange, SizeOf, rebroadcast, size_of, stretch
 from graphc.ops.softmax import (
@@ -95,3 +95,13 @@ def targets_times_log_softmax(node: Apply, x: Variable, targets: Variable, log_p
         return None
     rows = -DenseCrossEntropy()(cast(x, dtype), cast(targets, dtype))
     return Sum(node.op.axes[:-1], dtype)(rows) if len(node.op.axes) > 1 else rows
+
+
+@STABILISE.rule(
+    Node(Mean, Node(mul, "targets", Node(LogSoftmax, "x"))), example=lambda x: (x * LogSoftmax(1)(x)).mean()
+)
+def mean_of_targets_times_log_softmax(node: Apply, x: Variable, targets: Variable) -> Variable:
+    """As a sum, which the rule above fuses."""
+    assert isinstance(node.op, Mean)
+    terms, axes, dtype = node.inputs[0], node.op.axes, node.out.dtype
+    return Sum(axes, terms.dtype)(terms).astype(dtype) / count_over(terms, axes, dtype)
