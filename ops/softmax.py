@@ -20,10 +20,14 @@ from graphc.ops.scalar import eq, exp, isinf, switch
 from graphc.ops.shape import Arange, alloc, require_float, restore_axes, size_of
 
 
+def _total(x: Array, axis: int) -> Array:
+    return np.asarray(x.sum(axis, "float64", keepdims=True), x.dtype)
+
+
 def log_softmax(x: Array, axis: int = -1) -> Array:
     """The maximum is subtracted first, so exp cannot overflow."""
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    result: Array = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    result: Array = shifted - np.log(_total(np.exp(shifted), axis))
     return result
 
 
@@ -45,7 +49,7 @@ class _AlongAxis(Op):
 class Softmax(_AlongAxis):
     def reference(self, x: Array) -> Any:
         scaled = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
-        return scaled / scaled.sum(self.axis, keepdims=True)
+        return scaled / _total(scaled, self.axis)
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         return [_through_softmax(node.out, g, self.axis)]

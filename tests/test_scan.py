@@ -171,6 +171,16 @@ def test_no_steps_give_empty_outputs_and_zero_gradients(device, rng):
         graphc.function([x], graphc.foldl(T.exp, x, None)[0], device=device)([])
 
 
+def test_a_recurrent_layer_keeps_its_state_through_no_steps(device):
+    x, h, layer = T.ftensor3(), T.ftensor3(), graphc.nn.GRU(2, 3, bidirectional=True)
+    y, last = layer(x, h)
+    f = graphc.function([x, h], [y, last, *T.grad(last.sum(), [h, layer.weight_hh_l0])], device=device)
+    ones = np.ones((2, 4, 3), "float32")
+    assert_all_match(
+        f(np.zeros((0, 4, 2), "float32"), ones), [np.zeros((0, 4, 6)), ones, ones, np.zeros((9, 3))]
+    )
+
+
 def test_no_steps_use_no_index(device):
     x, h, i = T.dmatrix("x"), T.dvector("h"), T.lscalar("i")
     times, outputs = T.arange(x.shape[0]), []

@@ -65,13 +65,13 @@ class Maker:
                 values[spec.variable] = self._signature.convert(position, arg)
         shapes |= {variable: value.shape for variable, value in values.items()}
         known: dict[Segment, tuple[Segment, tuple[int, ...] | None]] = {}
-        native, is_unbatched = (target or self.device_name) != "numpy", False
+        native, is_cautious = (target or self.device_name) != "numpy", False
         for stage in self.region.segments:
-            segment, sizes = stage.unbatched if is_unbatched else stage, None
+            segment, sizes = stage.cautious if is_cautious else stage, None
             if all(leaf in shapes for leaf in segment.leaves):  # a later one's shapes come from running
                 segment = segment.suited(values, shapes)
                 sizes = segment.checked_sizes(shapes, values, native)
-            known[stage], is_unbatched = (segment, sizes), segment is not stage
+            known[stage], is_cautious = (segment, sizes), segment is not stage
         return self._described(lambda stage: known.get(stage, (stage, None)), target)
 
     @property

@@ -80,13 +80,15 @@ class Setup:
     timed: bool = False
 
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.mode.without, self.mode.rules)
+        # Debug mode runs each rewrite by itself, at sizes for which a guess would have been given up.
+        guess = ["assume_no_stretch"] * self.mode.debug
+        return Pipeline(self.mode.without.union(guess), self.mode.rules)
 
     def options(self) -> Options:
         return Options("fusion" not in self.mode.without, self.mode.nan_guard)
 
-    def without(self, name: str) -> Setup:
-        return replace(self, mode=replace(self.mode, without=self.mode.without | {name}))
+    def without(self, *names: str) -> Setup:
+        return replace(self, mode=replace(self.mode, without=self.mode.without.union(names)))
 
     def allowing_infinities(self) -> Setup:
         return replace(self, mode=replace(self.mode, nan_guard=self.mode.nan_guard & {"nan"}))

@@ -38,7 +38,7 @@ from graphc.plan.inplace import in_place
 from graphc.plan.schedule import Schedule
 from graphc.plan.steps import StepBuilder
 
-MOST_PLANS = 128
+_MOST_PLANS = 128
 
 
 def _stored(results: Sequence[Array], into: Sequence[Array]) -> list[Stored]:
@@ -73,7 +73,8 @@ class Planner:
         both = [*written, *self.outputs]
         self.leaves = [leaf for leaf in leaves(both) if not isinstance(leaf, Constant)]
         self.analysis = ShapeAnalysis(self.leaves, both)
-        self.output_shapes = lru_cache(MOST_PLANS)(self._output_shapes)
+        self.output_shapes = lru_cache(_MOST_PLANS)(self._output_shapes)
+        self.largest = lru_cache(_MOST_PLANS)(self._largest)
         used = set(self.leaves)
         pairs = zip(self.outputs[::-1], replaced[::-1], strict=False)
         is_checked = setup.mode.debug or setup.mode.nan_guard  # a check may fail after any update
@@ -109,7 +110,7 @@ class Planner:
         shapes = self.analysis.infer(sizes).of
         return [concrete(shapes[x]) for x in self.outputs]
 
-    def largest(self, sizes: tuple[int, ...]) -> int:
+    def _largest(self, sizes: tuple[int, ...]) -> int:
         """The bytes of the largest tensor that a call with these free sizes would store."""
         return self.schedule.largest(self.analysis.infer(sizes))
 
@@ -126,7 +127,7 @@ class Planner:
         if runner is None:
             with self._planning, activity("plan", "planning"):
                 runner = self._runners.get(sizes) or self._plan(sizes, device)
-                if len(self._runners) >= MOST_PLANS:
+                if len(self._runners) >= _MOST_PLANS:
                     # The first plan stays: it alone has all its sizes compiled in.
                     del self._runners[list(self._runners)[1]]
                 self._runners[sizes] = runner

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from graphc.compile.diagnosis import Diagnosis, reported_on_host
 from graphc.compile.garbage import collected_later
 from graphc.compile.mode import PLAIN, Setup
 from graphc.compile.partition import Cut, partition
-from graphc.compile.planner import MOST_PLANS, Planner
+from graphc.compile.planner import Planner
 from graphc.compile.shortage import out_of_memory
 from graphc.compile.thunks import Coroutine, Thunk, finish
 from graphc.compile.values import Value, Values, host_array, on_host
@@ -38,6 +38,7 @@ from graphc.ops.scan import Scan
 from graphc.ops.templated import Templated
 from graphc.plan.cost import Work
 from graphc.plan.guard import has_infinity
+from graphc.rewrite import GUESSES
 
 _MOST_BATCHED = 2**28  # bytes that a tensor may always take for the sake of a larger product
 
@@ -60,16 +61,16 @@ class Region:
         with suspended(), collected_later(), activity("rewrite", "rewriting the graph"):
             *cuts, last = partition(results, pipeline)
             for cut in cuts:
-                self.stages += [Segment(cut, setup, inputs, pipeline.has_batched)] if cut.written else []
+                self.stages += [Segment(cut, setup, inputs, pipeline.has_guessed)] if cut.written else []
                 handed_on = [*cut.written, *(x for node, _ in cut.on_host for x in node.inputs)]
                 if setup.mode.nan_guard and has_infinity(handed_on):
                     setup = setup.allowing_infinities()  # later stages cannot see that they were meant
                 self.stages += [_DRIVERS.get(type(n.op), HostStep)(n, made, setup) for n, made in cut.on_host]
-            self.stages.append(Segment(last, setup, inputs, pipeline.has_batched, returned, replaced))
+            self.stages.append(Segment(last, setup, inputs, pipeline.has_guessed, returned, replaced))
         self.log = pipeline.log
         last_use = {x: stage for stage in self.stages for x in stage.leaves}
         self._spent = [[x for x in stage.leaves if last_use[x] is stage] for stage in self.stages]
-        is_plain = len(self.stages) == 1 and not (self._debug or self.segments[0].has_batched_products)
+        is_plain = len(self.stages) == 1 and not (self._debug or self.segments[0].has_guessed)
         self._only = self.segments[0] if is_plain else None
 
     @property
@@ -92,15 +93,15 @@ class Region:
 
     def start(self, values: Values, device: Device | None) -> Coroutine:
         """In debug mode, each rewrite is checked as soon as its leaves have values."""
-        waiting, is_unbatched = self.log, False
+        waiting, is_cautious = self.log, False
         for stage, spent in zip(self.stages, self._spent, strict=True):
             if self._debug:
                 waiting = rewrites.check(waiting, on_host(values), values.__contains__)
             if isinstance(stage, HostStep):
                 products, results = stage.products, (yield from stage.start(values, device))
             else:
-                segment = stage.unbatched if is_unbatched else stage.suited(values)
-                is_unbatched = segment is not stage
+                segment = stage.cautious if is_cautious else stage.suited(values)
+                is_cautious = segment is not stage
                 stage.latest = segment
                 products, results = segment.products, segment.run(values, device)
             values.update(zip(products, results, strict=True))
@@ -117,47 +118,37 @@ class Segment:
         cut: Cut,
         setup: Setup,
         inputs: Collection[Variable],
-        has_batched_products: bool = False,
+        has_guessed: bool = False,
         returned: int = 0,
         replaced: Sequence[SharedVariable] = (),
     ) -> None:
         self.planner = Planner(cut.written, cut.rewritten, returned, replaced, setup, inputs)
         self.leaves, self.products, self._returned = self.planner.leaves, cut.products, returned
-        self.has_batched_products, self._arguments = has_batched_products, (inputs, False, returned, replaced)
+        self.has_guessed, self._arguments = has_guessed, (inputs, False, returned, replaced)
         self.latest_sizes: tuple[int, ...] | None = None
-        self.latest = self  # or `unbatched`, if that ran last
-        self._is_too_large = lru_cache(MOST_PLANS)(self._batching_takes_too_much)
+        self.latest = self  # or `cautious`, if that ran last
 
     @cached_property
-    def unbatched(self) -> Segment:
-        """With its loops' products left in them. It hands nothing on, so later segments must follow suit."""
-        written, setup = self.planner.written, self.planner.setup.without("batch_products")
+    def cautious(self) -> Segment:
+        """Rewritten with no guess about sizes. It hands nothing on, so later segments must follow suit."""
+        written, setup = self.planner.written, self.planner.setup.without(*GUESSES)
         with suspended(), collected_later(), activity("rewrite", "rewriting the graph"):
             cut = Cut(list(written), setup.pipeline().optimise(written), self.products[: len(written)])
             return Segment(cut, setup, *self._arguments)
 
     def suited(self, values: Values, shapes: Mapping[Variable, tuple[int, ...]] | None = None) -> Segment:
-        """Itself, or `unbatched` if the products of all of a loop's steps would take too much memory."""
-        if not self.has_batched_products:
+        """Itself, or `cautious` if a guess is wrong: the sizes do not fit it, or it takes too much memory."""
+        if not self.has_guessed or (largest := self._largest(values, shapes)) <= _MOST_BATCHED:
             return self
-        shapes = shapes or {leaf: values[leaf].shape for leaf in self.leaves}
+        return self.cautious if 2 * self.cautious._largest(values, shapes) < largest else self
+
+    def _largest(self, values: Values, shapes: Mapping[Variable, tuple[int, ...]] | None) -> float:
+        """The bytes of its largest tensor. If the shapes do not fit, running it gives the report."""
+        sizes = tuple([n for x in self.leaves for n in (shapes[x] if shapes else values[x].shape)])
         try:
-            sizes = self._free_sizes(shapes, values)
-            if self._is_too_large(sizes, None) and self._is_too_large(
-                sizes, self.unbatched._free_sizes(shapes, values)
-            ):
-                return self.unbatched
+            return self.planner.largest(self.planner.analysis.free_sizes(sizes, on_host(values)))
         except GraphError:
-            pass  # running it gives the full report
-        return self
-
-    def _batching_takes_too_much(self, sizes: tuple[int, ...], otherwise: tuple[int, ...] | None) -> bool:
-        most = _MOST_BATCHED if otherwise is None else 2 * self.unbatched.planner.largest(otherwise)
-        return self.planner.largest(sizes) > most
-
-    def _free_sizes(self, shapes: Mapping[Variable, tuple[int, ...]], values: Values) -> tuple[int, ...]:
-        input_sizes = tuple(size for leaf in self.leaves for size in shapes[leaf])
-        return self.planner.analysis.free_sizes(input_sizes, on_host(values))
+            return math.inf
 
     def run(self, values: Values, device: Device | None) -> list[Value]:
         planner = self.planner

@@ -16,7 +16,7 @@ from graphc.ops.checks import Lengths
 from graphc.ops.shape import alloc, size_of
 from graphc.tensor.arguments import of_rank
 from graphc.tensor.nnet import sigmoid
-from graphc.tensor.scan import scan
+from graphc.tensor.scan import run_loop
 
 
 class _Recurrent(Module):
@@ -115,11 +115,9 @@ class _Recurrent(Module):
 
         backwards = suffix.endswith("reverse")
         sequences = [affine(x, "ih"), *([] if live is None else [live])]
-        stacks, _ = scan(
-            step, sequences, initial, go_backwards=backwards, name=type(self).__name__, return_list=True
-        )
+        stacks, last, _ = run_loop(step, sequences, initial, go_backwards=backwards, name=type(self).__name__)
         y = stacks[0][::-1] if backwards else stacks[0]
-        return y if live is None else T.switch(live, y, 0), [stack[-1] for stack in stacks]
+        return y if live is None else T.switch(live, y, 0), last
 
 
 def _live(x: Variable, lengths: Any) -> Variable:

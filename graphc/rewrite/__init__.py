@@ -6,11 +6,12 @@ No rule removes a NaN or an infinity that the exact mathematics would have, so t
 
 from graphc.rewrite import algebra, cross_entropy, fold, stability
 from graphc.rewrite.clamps import DIFFERENTIATE
-from graphc.rewrite.pipeline import Pipeline, optional_names
+from graphc.rewrite.pipeline import GUESSES, Pipeline, optional_names
 from graphc.rewrite.stages import STABILISE, STAGES
 
 __all__ = [
     "DIFFERENTIATE",
+    "GUESSES",
     "STABILISE",
     "STAGES",
     "Pipeline",

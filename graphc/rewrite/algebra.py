@@ -14,7 +14,17 @@ from graphc.ops.matmul import MatMul
 from graphc.ops.python import Block
 from graphc.ops.reduce import Sum
 from graphc.ops.scalar import divide, inv, mul, neg, power, sqr, sqrt, sub, switch
-from graphc.ops.shape import Alloc, DimShuffle, dimshuffle, filled_like, rebroadcast, restore_axes
+from graphc.ops.shape import (
+    Alloc,
+    DimShuffle,
+    Reshape,
+    Unstretch,
+    dimshuffle,
+    filled_like,
+    rebroadcast,
+    restore_axes,
+    sizes_of,
+)
 from graphc.rewrite.stages import MERGE, SIMPLIFY, SPECIALISE
 
 
@@ -96,3 +106,10 @@ def product_with_a_vector(node: Apply, a: Variable, b: Variable) -> Variable | N
     if a.broadcastable[-1] and b.broadcastable[-2]:
         return rebroadcast(terms.squeeze(a.ndim - 1), node.out.broadcastable)
     return rebroadcast(Sum((a.ndim - 1,), a.dtype)(terms), node.out.broadcastable)
+
+
+@SPECIALISE.rule(Node(Unstretch), example=lambda x: Unstretch(x.broadcastable)(x, *sizes_of(x)) + x)
+def assume_no_stretch(node: Apply) -> Variable:
+    """Exact, unless an axis was stretched after all. A reshape fuses, and fails to plan in that case."""
+    assert isinstance(node.op, Unstretch)
+    return Reshape(node.op.pattern)(*node.inputs)

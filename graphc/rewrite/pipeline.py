@@ -18,6 +18,7 @@ from graphc.rewrite.stages import FOLD, MERGE, SIMPLIFY, STABILISE, STAGES
 from graphc.rewrite.transposes import cancel_transposes
 
 _PASSES = ("trim_loops", "batch_products", "cancel_transposes", "drop_unused_outputs")
+GUESSES = ("batch_products", "assume_no_stretch")  # they suit most sizes, and a call with others does without
 _Pass = Callable[[Sequence[Variable]], Sequence[Variable]]
 
 
@@ -35,12 +36,11 @@ class Pipeline:
     log: list[Rewrite] = field(default_factory=list)
 
     @property
-    def has_batched(self) -> bool:
-        """Whether products have been taken out of a loop."""
+    def has_guessed(self) -> bool:
         entries = list(self.log)
         for entry in entries:
             entries += entry.inner
-        return any(entry.name == "batch_products" for entry in entries)
+        return any(entry.name in GUESSES for entry in entries)
 
     def before_cutting(self, outputs: Sequence[Variable]) -> Sequence[Variable]:
         """For a graph with ops on the host."""
