@@ -33,7 +33,9 @@ def simulated(test):
         global _worker
         if _worker is None or _worker.poll() is not None:
             command = [RUN, sys.executable, "-m", __name__]
-            _worker = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            variables = os.environ | {"GPUSIM_ARCHITECTURE": "90"}  # which has every instruction
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            _worker = subprocess.Popen(command, cwd=ROOT, env=variables, **pipes)
             atexit.register(_worker.communicate)
         pickle.dump((test.__module__, test.__name__, arguments), _worker.stdin)
         _worker.stdin.flush()

@@ -17,8 +17,8 @@ int attribute_value(CUdevice_attribute attribute) {
   switch (attribute) {
 #define ATTRIBUTE(name, value) \
   case CU_DEVICE_ATTRIBUTE_##name: return value
-    ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, device::kArchitecture / 10);
-    ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, device::kArchitecture % 10);
+    ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, architecture() / 10);
+    ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, architecture() % 10);
     ATTRIBUTE(MULTIPROCESSOR_COUNT, device::kMultiprocessors);
     ATTRIBUTE(WARP_SIZE, kLanes);
     ATTRIBUTE(MAX_THREADS_PER_BLOCK, device::kMaxThreadsPerBlock);
@@ -31,9 +31,9 @@ int attribute_value(CUdevice_attribute attribute) {
     ATTRIBUTE(MAX_REGISTERS_PER_BLOCK, device::kRegistersPerBlock);
     ATTRIBUTE(MAX_REGISTERS_PER_MULTIPROCESSOR, device::kRegistersPerBlock);
     ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK, device::kSharedBytes);
-    ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device::kSharedBytesOptIn);
-    ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 * 1024);
-    ATTRIBUTE(RESERVED_SHARED_MEMORY_PER_BLOCK, 1024);
+    ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, most_shared_bytes());
+    ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, most_shared_bytes() + (architecture() >= 80) * 1024);
+    ATTRIBUTE(RESERVED_SHARED_MEMORY_PER_BLOCK, (architecture() >= 80) * 1024);
     ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR, 2048);
     ATTRIBUTE(MAX_BLOCKS_PER_MULTIPROCESSOR, 32);
     ATTRIBUTE(TOTAL_CONSTANT_MEMORY, 65536);
@@ -85,6 +85,7 @@ CUresult gpusimUnsupported(const char* name) {
 CUresult cuInit(unsigned) {
   return before_init([] {
     if (driver().initialised) return;
+    most_shared_bytes();  // fails for an architecture that is not simulated
     driver().devices = visible_devices();
     if (driver().devices < 1) fail(CUDA_ERROR_NO_DEVICE, "no simulated device is visible");
     driver().initialised = true;

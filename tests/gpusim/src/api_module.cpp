@@ -79,7 +79,7 @@ int attribute_value(Kernel& kernel, CUfunction_attribute attribute) {
     case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: return kernel.program().local_bytes;
     case CU_FUNC_ATTRIBUTE_NUM_REGS: return kernel.registers;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION: return kernel.module.syntax().architecture;
-    case CU_FUNC_ATTRIBUTE_BINARY_VERSION: return device::kArchitecture;
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION: return architecture();
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: return kernel.max_dynamic_shared_bytes();
     case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES: {
       int bytes = 0;
@@ -157,7 +157,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) return;  // a hint about speed
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
       refuse(kernel, CUDA_ERROR_NOT_SUPPORTED, "setting function attribute ", attribute);
-    const int limit = device::kSharedBytesOptIn - kernel.program().static_shared_bytes;
+    const int limit = most_shared_bytes() - kernel.program().static_shared_bytes;
     if (value < 0 || value > limit)
       refuse(kernel, CUDA_ERROR_INVALID_VALUE, value,
              " bytes of dynamic shared memory are over the device's limit of ", limit);

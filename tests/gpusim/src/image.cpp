@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include "device.h"
+#include "installation.h"
 
 namespace gpusim {
 namespace {
@@ -66,8 +66,8 @@ Image read_fatbin(const char* data) {
     if (entry.header_bytes < sizeof entry || payload > end || entry.payload_bytes > u64(end - payload))
       fail(CUDA_ERROR_INVALID_IMAGE, "the fatbin is damaged");
     at = payload + entry.payload_bytes;
-    if (entry.compressed_bytes || entry.architecture > device::kArchitecture) continue;
-    if (entry.kind == FatbinEntry::Cubin && entry.architecture == device::kArchitecture) {
+    if (entry.compressed_bytes || entry.architecture > architecture()) continue;
+    if (entry.kind == FatbinEntry::Cubin && entry.architecture == architecture()) {
       read_register_counts(payload, image);
     } else if (entry.kind == FatbinEntry::Ptx && entry.architecture > newest) {
       newest = entry.architecture;
@@ -75,7 +75,7 @@ Image read_fatbin(const char* data) {
     }
   }
   if (!newest)
-    fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "the fatbin has no uncompressed PTX for sm_", device::kArchitecture,
+    fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "the fatbin has no uncompressed PTX for sm_", architecture(),
          " or older (nvcc needs --no-compress)");
   return image;
 }

@@ -23,6 +23,22 @@ int visible_devices() {
   return listed.size();
 }
 
+u32 architecture() {
+  const char* chosen = std::getenv("GPUSIM_ARCHITECTURE");
+  return chosen ? std::atoi(chosen) : 90;
+}
+
+u32 most_shared_bytes() {
+  switch (architecture()) {
+    case 75: return 64 * 1024;
+    case 80: return 163 * 1024;
+    case 86:
+    case 89: return 99 * 1024;
+    case 90: return 227 * 1024;
+    default: fail(CUDA_ERROR_NO_DEVICE, "GPUSIM_ARCHITECTURE must be 75, 80, 86, 89 or 90");
+  }
+}
+
 int driver_version() { return chosen_version() ? std::atoi(chosen_version()) : CUDA_VERSION; }
 
 u32 most_parameter_bytes() { return driver_version() >= 12010 ? 32764 : 4096; }

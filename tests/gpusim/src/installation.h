@@ -6,6 +6,8 @@
 namespace gpusim {
 
 int visible_devices();
+u32 architecture();  // 90 stands for sm_90
+u32 most_shared_bytes();  // for a block that opts in
 int driver_version();  // 12080 stands for CUDA 12.8
 u32 most_parameter_bytes();
 
