@@ -1,22 +1,34 @@
 """What the tests of the GPU's products share."""
 
 import numpy as np
-import torch
 
 import graphc
 import graphc.tensor as T
+from graphc.backends.cuda.libraries import Convolution
 from graphc.backends.devices import choose
 
 PRECISIONS = ["float32", "tf32", "bfloat16"]
 
 
+def architecture():
+    """90 stands for sm_90."""
+    return int(choose("cuda").device.gpu.architecture.removeprefix("sm_"))
+
+
+def in_effect(precision):
+    """What this GPU makes of a precision."""
+    return precision if architecture() >= 80 else "float32"
+
+
 def rounded(x, precision):
     """float32 values as a product of this precision sees them."""
-    if precision == "tf32":  # ten bits of mantissa, to the nearest; ties go to even from sm_90 on, else up
-        bits, to_even = x.view("uint32"), int(choose("cuda").device.gpu.architecture[3:]) >= 90
-        half = 0xFFF + (bits >> 13 & 1) if to_even else 0x1000
-        return ((bits + half) & 0xFFFFE000).view("float32").astype("float64")
-    return (torch.tensor(x).bfloat16() if precision == "bfloat16" else torch.tensor(x)).double().numpy()
+    if (precision := in_effect(precision)) == "float32":
+        return x.astype("float64")
+    bits, dropped = x.view("uint32"), {"tf32": 13, "bfloat16": 16}[precision]
+    half = 1 << dropped - 1
+    if precision == "bfloat16" or architecture() >= 90:  # ties go to even, and not up
+        half = half - 1 + (bits >> dropped & 1)
+    return (bits + half >> dropped << dropped).view("float32").astype("float64")
 
 
 def assert_exact_sums(got, expected, label=""):
@@ -33,17 +45,39 @@ def variables(arrays):
     return [T.TensorType(x.dtype, (False,) * x.ndim)() for x in arrays]
 
 
+def convolution(kind="forward", space=(7, 6), window=(3, 2), channels=(4, 6), batch=2, **settings):
+    ones = (1,) * len(space)
+    defaults = {"stride": ones, "dilation": ones, "padding": (0,) * len(space), "groups": 1}
+    s = defaults | dict.fromkeys(["tf32", "bias"], False) | settings
+    axes = zip(space, window, s["stride"], s["dilation"], s["padding"], strict=True)
+    out = [len(range(-pad, n + pad - gap * (k - 1), step)) for n, k, step, gap, pad in axes]
+    c, f = channels
+    return Convolution(kind, (batch, c, *space), (f, c // s["groups"], *window), (batch, f, *out), **s)
+
+
+def by_numpy(conv, x, w, g):
+    """The maps, and the gradients for the images and the weights: tap by tap, in float64."""
+    x = np.pad(x.astype("float64"), [(0, 0), (0, 0), *((pad, pad) for pad in conv.padding)])
+    x, g = (a.reshape(len(a), conv.groups, -1, *a.shape[2:]) for a in (x, g.astype("float64")))
+    w = w.astype("float64").reshape(conv.groups, -1, *w.shape[1:])
+    y, dx, dw = map(np.zeros_like, (g, x, w))
+    for tap in np.ndindex(conv.filters[2:]):
+        axes = zip(tap, conv.dilation, conv.stride, conv.maps[2:], strict=True)
+        seen = ..., *(slice(i * gap, i * gap + n * step, step) for i, gap, step, n in axes)
+        y += np.einsum("ngc...,gfc->ngf...", x[seen], w[..., *tap])
+        dx[seen] += np.einsum("ngf...,gfc->ngc...", g, w[..., *tap])
+        dw[..., *tap] = np.einsum("ngcs,ngfs->gfc", *(a.reshape(*a.shape[:3], -1) for a in (x[seen], g)))
+    inside = ..., *(slice(pad, pad + n) for pad, n in zip(conv.padding, conv.images[2:], strict=True))
+    return y.reshape(conv.maps), dx[inside].reshape(conv.images), dw.reshape(conv.filters)
+
+
 def three_passes(rng, images, filters, stride=1, padding=0, dilation=1, groups=1, flip=False):
     """A convolution with both its gradients: inputs, outputs, values, and the oracle for a precision."""
     axes = len(images) - 2
-    convolve = {2: torch.nn.functional.conv2d, 3: torch.nn.functional.conv3d}[axes]
-
-    def by_pytorch(x, w):
-        return convolve(
-            x, w.flip(*range(2, 2 + axes)) if flip else w, None, stride, padding, dilation, groups
-        )
-
-    values = normal(rng, images, filters, by_pytorch(torch.zeros(images), torch.zeros(filters)).shape)
+    steps = {"stride": (stride,) * axes, "padding": (padding,) * axes, "dilation": (dilation,) * axes}
+    channels = images[1], filters[0]
+    conv = convolution("forward", images[2:], filters[2:], channels, images[0], groups=groups, **steps)
+    values = normal(rng, images, filters, conv.maps)
     x, w, g = inputs = variables(values)
     y = {2: T.nnet.conv2d, 3: T.nnet.conv3d}[axes](
         x,
@@ -56,9 +90,10 @@ def three_passes(rng, images, filters, stride=1, padding=0, dilation=1, groups=1
     )
 
     def oracle(precision):
-        x, w, g = (torch.tensor(rounded(value, precision), requires_grad=True) for value in values)
-        (y := by_pytorch(x, w)).backward(g)
-        return y.detach().numpy(), x.grad.numpy(), w.grad.numpy()
+        x, w, g = (rounded(value, precision) for value in values)
+        flipped = tuple(range(2, 2 + axes)) if flip else ()
+        y, dx, dw = by_numpy(conv, x, np.flip(w, flipped), g)
+        return y, dx, np.flip(dw, flipped)
 
     return inputs, [y, *graphc.grad(None, [x, w], known_grads={y: g})], values, oracle
 

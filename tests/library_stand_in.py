@@ -126,10 +126,11 @@ class Cublas(StandIn):
         assert len(left) == len(right) and total.shape == out.shape == self.matrices(c, lc).shape
         if scalar(beta):
             total += scalar(beta) * self.matrices(c, lc)
-        if op.epilogue & self.names["CUBLASLT_EPILOGUE_BIAS"]:
+        if op.epilogue != self.names["CUBLASLT_EPILOGUE_DEFAULT"]:
+            assert op.epilogue == self.names["CUBLASLT_EPILOGUE_BIAS"]  # never its ReLU, which loses NaN
             assert op.bias_data_type == -1  # the default, which is D's type
             total += view(op.bias_pointer, c_float, (out.shape[1], 1), (1, 0))
-        out[...] = np.maximum(total, 0) if op.epilogue & self.names["CUBLASLT_EPILOGUE_RELU"] else total
+        out[...] = total
 
 
 class Cudnn(StandIn):
@@ -265,9 +266,7 @@ class Cudnn(StandIn):
         total = self.blend(alpha, self.convolve(x, w, window), beta, z) + b
         mode, nan = c_int(), c_int()
         self.get("cudnnGetActivationDescriptor", act, byref(mode), byref(nan), byref(c_double()))
-        if mode.value == self.names["CUDNN_ACTIVATION_RELU"]:
-            total = (total if nan.value == self.names["CUDNN_PROPAGATE_NAN"] else total.nan_to_num()).relu()
-        else:
-            assert mode.value == self.names["CUDNN_ACTIVATION_IDENTITY"]
-            assert algorithm == self.names["CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM"]
+        assert mode.value == self.names["CUDNN_ACTIVATION_IDENTITY"]
+        assert nan.value == self.names["CUDNN_PROPAGATE_NAN"]
+        assert algorithm == self.names["CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM"]
         y[...] = total

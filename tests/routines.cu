@@ -1,11 +1,11 @@
-// Stand-ins for the libraries' routines, one thread an output, with the faults that test_tuner.py lists.
-enum { NONE, DROPS_A_TERM, LEAVES_A_CELL, LOSES_NAN, ROUNDS_TO_TF32 };
+// Stand-ins for the libraries' routines, one thread an output, with the faults that gpu_routines.py lists.
+enum { NONE, DROPS_A_TERM, LEAVES_A_CELL, LOSES_NAN, SPREADS_NAN, ROUNDS_TO_TF32 };
 
 #define EACH(i, count) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += gridDim.x * blockDim.x)
-#define COMMON const float *left, const float *right, float *result, const float *bias, char *workspace, int has_bias, int relu, int fault
+#define COMMON const float *left, const float *right, float *result, const float *bias, char *workspace, int has_bias, int fault
 
-__device__ float finished(float sum, float bias, int relu, int fault) {
-  return !relu ? sum + bias : fault == LOSES_NAN ? fmaxf(sum + bias, 0) : sum + bias < 0 ? 0 : sum + bias;
+__device__ float finished(float sum, float bias, int fault) {
+  return (fault == LOSES_NAN ? fmaxf(sum, -3e38f) : sum) + bias;
 }
 
 extern "C" __global__ void gemm(COMMON, int batch, int rows, int columns, int depth, int lb, int lr, int ld, int rb,
@@ -17,9 +17,9 @@ extern "C" __global__ void gemm(COMMON, int batch, int rows, int columns, int de
   workspace[63] = 1;
   EACH(i, batch * rows * columns) {
     const int b = i / columns / rows, r = i / columns % rows, c = i % columns;
-    float sum = 0;
+    float sum = fault == SPREADS_NAN ? 0 * read(left, 0) : 0;
     for (int d = fault == DROPS_A_TERM; d < depth; ++d) sum += read(left, b * lb + r * lr + d * ld) * read(right, b * rb + d * rd + c * rc);
-    if (fault != LEAVES_A_CELL || i != 5) result[i] = finished(sum, has_bias ? bias[c] : 0, relu, fault);
+    if (fault != LEAVES_A_CELL || i != 5) result[i] = finished(sum, has_bias ? bias[c] : 0, fault);
   }
 }
 
@@ -37,6 +37,6 @@ extern "C" __global__ void convolution(COMMON, int kind, int N, int C, int H, in
         if (kind == 1 && x == i) sum += left[w] * right[y];
         if (kind == 2 && w == i) sum += left[x] * right[y];
       }
-    result[i] = finished(sum, has_bias ? bias[i % F] : 0, relu, fault);
+    result[i] = finished(sum, has_bias ? bias[i % F] : 0, fault);
   }
 }

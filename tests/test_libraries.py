@@ -13,15 +13,16 @@ import pytest
 import torch
 
 from graphc.backends.cuda.compiler import find_nvcc
-from graphc.backends.cuda.libraries import Convolution, Gemm, Libraries, cublas_api, cudnn_api
+from graphc.backends.cuda.libraries import Gemm, Libraries, cublas_api, cudnn_api
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.graph.errors import DeviceError
 from tests import library_stand_in
+from tests.gpu_support import by_numpy, convolution
 
 STREAM = 0x7000_0000_2000
 KINDS = ["forward", "images", "weights"]
-GEMM = Gemm(1, 3, 5, 7, (0, 7, 1), (0, 5, 1), "float32", tf32=False, bias=False, relu=False)
+GEMM = Gemm(1, 3, 5, 7, (0, 7, 1), (0, 5, 1), "float32", tf32=False, bias=False)
 
 
 @pytest.fixture
@@ -43,16 +44,6 @@ def cudnn(wheels, monkeypatch):
     yield (stand_in := library_stand_in.Cudnn(CUDNN, monkeypatch))
     if stand_in.errors:
         raise stand_in.errors[0]
-
-
-def convolution(kind="forward", space=(7, 6), window=(3, 2), channels=(4, 6), batch=2, **settings):
-    ones = (1,) * len(space)
-    defaults = {"stride": ones, "dilation": ones, "padding": (0,) * len(space), "groups": 1}
-    s = defaults | dict.fromkeys(["tf32", "bias", "relu"], False) | settings
-    axes = zip(space, window, s["stride"], s["dilation"], s["padding"], strict=True)
-    out = [len(range(-pad, n + pad - gap * (k - 1), step)) for n, k, step, gap, pad in axes]
-    c, f = channels
-    return Convolution(kind, (batch, c, *space), (f, c // s["groups"], *window), (batch, f, *out), **s)
 
 
 def run(routine, left, right, shape, bias=None, stream=STREAM):
@@ -169,22 +160,21 @@ def test_products_match_numpy(cublas, rng, dtype, transposed, padding):
         b, right, along_b = operand(
             rng, (batch, depth, columns), dtype, transposed[1], padding, shared == "right"
         )
-        gemm = Gemm(batch, rows, columns, depth, along_a, along_b, dtype, False, False, False)
+        gemm = Gemm(batch, rows, columns, depth, along_a, along_b, dtype, False, False)
         np.testing.assert_array_equal(run(Libraries().routines(gemm)[0], left, right, (a @ b).shape), a @ b)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("relu", [False, True])
-def test_each_product_routine_applies_its_own_call_s_bias_and_stream(cublas, rng, dtype, bias, relu):
+def test_each_product_routine_applies_its_own_call_s_bias_and_stream(cublas, rng, dtype, bias):
     a, left, along_a = operand(rng, (2, 3, 7), dtype, False, 0, False)
     b, right, along_b = operand(rng, (2, 7, 5), dtype, True, 1, False)
-    routines = Libraries().routines(Gemm(2, 3, 5, 7, along_a, along_b, dtype, False, bias, relu))
+    routines = Libraries().routines(Gemm(2, 3, 5, 7, along_a, along_b, dtype, False, bias))
     vectors = rng.integers(-50, 50, (3, 5)).astype("float32")
     for i, (routine, vector, stream) in enumerate(zip(routines, vectors, [STREAM, 0, 1], strict=True)):
         expected = a @ b + vector * bias
         result = run(routine, left, right, expected.shape, vector if bias else None, stream)
-        np.testing.assert_array_equal(result, np.maximum(expected, 0) if relu else expected)
+        np.testing.assert_array_equal(result, expected)
         assert (cublas.algorithm, cublas.stream) == (i, stream)
 
 
@@ -198,7 +188,7 @@ def test_products_use_tf32_only_where_allowed(cublas, dtype, tf32, compute):
 
 
 def test_the_heuristic_is_told_the_layouts_and_the_limits(cublas):
-    Libraries().routines(Gemm(2, 3, 5, 7, (2**33, 1, 4), (44, 6, 1), "bfloat16", False, True, False))
+    Libraries().routines(Gemm(2, 3, 5, 7, (2**33, 1, 4), (44, 6, 1), "bfloat16", False, True))
     stored = [(m.rows, m.cols, m.ld, m.batch_count, m.strided_batch_offset) for m in cublas.layouts]
     assert stored == [(5, 7, 6, 2, 44), (3, 7, 4, 2, 2**33), (5, 3, 5, 2, 15), (5, 3, 5, 2, 15)]
     assert (cublas.asked.transa, cublas.asked.transb) == (0, 1)
@@ -283,17 +273,24 @@ def test_convolutions_and_their_gradients_match_pytorch(cudnn, rng, kind, geomet
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
-@pytest.mark.parametrize("relu", [False, True])
-def test_fused_convolutions_match_pytorch_and_ask_to_keep_nan(cudnn, rng, relu, geometry):
-    conv = convolution(bias=True, relu=relu, **geometry)
+def test_the_oracle_of_the_gpus_tests_matches_pytorch(rng, geometry):
+    conv = convolution(**geometry)
+    x, w, g = tensors = [integers(rng, shape) for shape in (conv.images, conv.filters, conv.maps)]
+    (y := convolve(conv, x, w)).backward(g)
+    ours = by_numpy(conv, *(tensor.detach().numpy() for tensor in tensors))
+    for got, expected in zip(ours, (y.detach(), x.grad, w.grad), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
+def test_fused_convolutions_match_pytorch_and_ask_to_keep_nan(cudnn, rng, geometry):
+    conv = convolution(bias=True, **geometry)
     x, w, bias = (integers(rng, shape).detach() for shape in (conv.images, conv.filters, conv.maps[1]))
     bias[1:2] = np.nan
     y = convolve(conv, x, w, bias)
-    left, right, expected = map(channels_last, (x, w, y.relu() if relu else y))
-    routines = Libraries().routines(conv)
-    assert len(routines) == (3 if relu else 1)
-    for routine in routines:
-        np.testing.assert_array_equal(run(routine, left, right, expected.shape, bias.numpy()), expected)
+    left, right, expected = map(channels_last, (x, w, y))
+    (routine,) = Libraries().routines(conv)
+    np.testing.assert_array_equal(run(routine, left, right, expected.shape, bias.numpy()), expected)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
@@ -331,7 +328,6 @@ def test_an_algorithm_whose_workspace_is_refused_or_too_large_is_left_out(cudnn)
         {"stride": (2**32 + 1, 1)},
         {"stride": (2**30, 1), "padding": (2**30, 0)},
         {"padding": (-1, 0)},
-        {"relu": True},
         {"kind": "images", "bias": True},
     ],
     ids=str,

@@ -1,10 +1,6 @@
-"""The tuner, with a scripted clock and with routines of our own in the libraries' place.
+"""The tuner, with a scripted clock and with routines of our own in the libraries' place."""
 
-The routines are plain CUDA that reads its operands as the problem describes them, so they also check that
-description, and the copies around a library's call.
-"""
-
-from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -12,44 +8,13 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.backends.cuda import trial, tuner
-from graphc.backends.cuda.libraries import Gemm, Libraries
+from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.devices import choose
+from tests.gpu_routines import FAULTS, Routine
 from tests.gpu_support import assert_exact_sums, methods, normal, rounded, three_passes, variables
 from tests.support import assert_matches
 
 pytestmark = pytest.mark.cuda
-FAULTS = ["", "drops a term", "leaves a cell", "loses NaN", "rounds to TF32", "refuses"]
-
-
-class Routine:
-    workspace_bytes = 64
-
-    def __init__(self, problem, fault):
-        self.problem, self.fault, self.name = problem, FAULTS.index(fault), f"one that {fault or 'works'}"
-        gpu = choose("cuda").device.gpu
-        module = gpu.module(gpu.compiled(Path(__file__).with_name("routines.cu").read_text()))
-        self.kernel, self.gpu = module.get_function(type(problem).__name__.lower()), gpu
-
-    def __call__(self, stream, *addresses):
-        p = self.problem
-        if FAULTS[self.fault] == "refuses":
-            raise graphc.DeviceError("NOT_SUPPORTED")
-        if isinstance(p, Gemm):
-            numbers = [p.batch, p.rows, p.columns, p.depth, *p.left, *p.right, p.dtype == "bfloat16"]
-        else:
-            kind = ["forward", "images", "weights"].index(p.kind)
-            numbers = [kind, *p.images, *p.filters, *p.maps[2:], *p.stride, *p.dilation, *p.padding, p.groups]
-        self.kernel.prepare("P" * 5 + "i" * (len(numbers) + 3))
-        self.kernel.prepared_async_call(
-            (4, 1, 1),
-            (64, 1, 1),
-            self.gpu.recorder if stream else None,
-            *addresses,
-            p.bias,
-            p.relu,
-            self.fault,
-            *numbers,
-        )
 
 
 class Contest:
@@ -64,7 +29,7 @@ class Contest:
         return self.times.pop(0) if self.times else 1 / self.timed
 
     def routines(self, problem):
-        return [Routine(problem, fault) for fault in self.faults if problem.relu or self.offers_unfused]
+        return [Routine(problem, fault) for fault in self.faults if problem.bias or self.offers_unfused]
 
 
 @pytest.fixture
@@ -83,11 +48,11 @@ def contest(monkeypatch, request):
 
 def layer(values, precision="float32"):
     x, w, b = inputs = variables(values)
-    return graphc.function(inputs, T.nnet.relu(x.dot(w) + b), device="cuda", precision=precision)
+    return graphc.function(inputs, x.dot(w) + b, device="cuda", precision=precision)
 
 
 def expected_of(values, precision="float32"):
-    return np.maximum(rounded(values[0], precision) @ rounded(values[1], precision) + values[2], 0)
+    return rounded(values[0], precision) @ rounded(values[1], precision) + values[2]
 
 
 def test_the_quickest_wins_and_is_remembered(rng, contest, monkeypatch):
@@ -119,25 +84,61 @@ def test_one_that_fails_or_disagrees_is_dropped_however_quick(rng, contest):
     with pytest.warns(UserWarning, match="tuner drops") as caught:
         assert_exact_sums(f(*values), expected_of(values))
     assert sorted(str(w.message).split(" for ")[0] for w in caught) == [
-        f"graphc's tuner drops one that {fault} with its bias and relu" for fault in sorted(FAULTS[1:])
+        f"graphc's tuner drops one that {fault} with its bias" for fault in sorted(FAULTS[1:])
     ]
     (step,) = f.latest_plan().steps
-    assert (step.method, step.source) == ("one that works with its bias and relu (tuned)", "")
+    assert (step.method, step.source) == ("one that works with its bias (tuned)", "")
     for _ in range(3):
         assert_exact_sums(f(*(values := normal(rng, (12, 40), (40, 20), (20,)))), expected_of(values))
 
 
-def test_a_library_whose_relu_loses_nan_serves_without_it_and_warns_once(rng, contest, recwarn):
-    contest.faults, contest.times = ["loses NaN"], [3, 1, 2]
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_relu_stays_outside_the_librarys_call_and_keeps_nan(rng, contest, bias):
+    contest.faults, (images, filters) = [""], ((2, 4, 5, 6), (8, 4, 3, 3))
+    values = normal(rng, (12, 40), (40, 20), (20,), images, filters, (8,))
+    x, w, b, images, filters, c = inputs = variables(values)
+    outputs = [x.dot(w), T.nnet.conv2d(images, filters)]
+    outputs = [outputs[0] + b, outputs[1] + c[:, None, None]] if bias else outputs
+    f, oracle = (
+        graphc.function(inputs, list(map(T.nnet.relu, outputs)), device=device, on_unused_input="ignore")
+        for device in ("cuda", "numpy")
+    )
+    values[0][3, 3] = values[3][1, 2, 0, 4] = np.nan
+    for got, expected in zip(f(*values), oracle(*values), strict=True):
+        assert np.isnan(expected).any() and (expected == 0).any()
+        assert_matches(got, expected)
+    assert methods(f.latest_plan()) == ["one that works (tuned)"] * 2
+
+
+def test_a_library_that_loses_an_operands_nan_is_dropped_for_good_and_warns_once(rng, contest, recwarn):
+    contest.faults, (x, w) = ["loses NaN"], T.fmatrices("x", "w")
     for rows in (12, 16):
-        f = layer(values := normal(rng, (rows, 40), (40, 20), (20,)))
-        values[0][3, 3] = np.nan
-        assert_matches(f(*values), expected_of(values))
-        assert methods(f.latest_plan()) == ["one that loses NaN (tuned)"]
+        f, (a, b) = graphc.function([x, w], x.dot(w), device="cuda"), normal(rng, (rows, 40), (40, 20))
+        a[3, 3] = np.nan
+        assert_matches(f(a, b), a @ b)
+        assert methods(f.latest_plan()) == ["the plain template (tuned)"]
     assert sum("tuner drops" in str(w.message) for w in recwarn) == 1
-    assert_matches(
-        f(values[0][:5], *values[1:]), expected_of(values)[:5]
-    )  # a size that varies gets no library
+
+
+def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng, contest, monkeypatch):
+    """A tile is next in speed, and must not be taken to disagree where the window meets the padding."""
+    monkeypatch.setattr(tuner, "_TILES", 1)
+    monkeypatch.setattr(choose("cuda").device._tuner, "_barred", MagicMock())  # which never holds anything
+    contest.faults = ["loses NaN"]
+    inputs, outputs, values, _ = three_passes(rng, (2, 12, 7, 8), (10, 12, 3, 3), stride=2, padding=1)
+    f = graphc.function(inputs, outputs, device="cuda")
+    with pytest.warns(UserWarning, match="drops one that loses NaN") as caught:
+        f(*values)
+    assert len(caught) == 3
+    assert [method.endswith("stages (tuned)") for method in methods(f.latest_plan())] == [True] * 3
+
+
+def test_a_size_that_varies_gets_no_library(rng, contest):
+    contest.faults = [""]
+    f = layer(values := normal(rng, (12, 40), (40, 20), (20,)))
+    assert_exact_sums(f(*values), expected_of(values))
+    assert methods(f.latest_plan()) == ["one that works (tuned)"]
+    assert_exact_sums(f(values[0][:5], *values[1:]), expected_of(values)[:5])
     assert methods(f.latest_plan()) == ["the plain template (tuned)"]
 
 
@@ -190,4 +191,5 @@ def test_on_this_devices_own_clock_and_libraries(rng, monkeypatch, recwarn, simu
     f = layer(values := normal(rng, (128, 96), (96, 128), (128,)))
     assert_exact_sums(f(*values), expected_of(values))
     assert ("tuned" in str(f.latest_plan())) != simulator
-    assert any("tuner drops the plain" in str(w.message) for w in recwarn) == simulator
+    dropped = [str(w.message) for w in recwarn if "tuner drops" in str(w.message)]
+    assert any("drops the plain" in text for text in dropped) if simulator else not dropped

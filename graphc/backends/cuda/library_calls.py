@@ -26,7 +26,6 @@ class Epilogue:
 
     result: Buffer
     bias: Buffer | None
-    relu: bool
 
 
 def _is_flipped(site: Site) -> bool:
@@ -38,21 +37,19 @@ def epilogue_of(site: Site) -> Epilogue | None:
     store, *others = site.store(at, total)
     if others or _is_flipped(site) or not is_dense(store, at, site.shape, order):
         return None
-    value, bias, relu = store.value, None, False
+    value, bias = store.value, None
     if not isinstance(site.node.op, ConvGradInput | ConvGradWeights):
-        if isinstance(value, Call) and value.function in ("relu", "rectify"):
-            (value,), relu = value.arguments, True
         match value:
             case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]):
                 if is_dense(load, (at[order[-1]],), (site.shape[order[-1]],), None):
                     value, bias = x, load.buffer
-    return Epilogue(store.buffer, bias, relu) if value is total else None
+    return Epilogue(store.buffer, bias) if value is total else None
 
 
 def library_forms(product: Product, copies: Copies) -> Iterator[LibraryForm]:
-    """With the bias and the ReLU in the call; and also without, since a library's ReLU may lose a NaN."""
+    """With the bias in the call; and also without, since cuDNN then has more algorithms."""
     yield LibraryForm(product, copies, fuse=True)
-    if (fused := epilogue_of(product.site)) and (fused.bias or fused.relu):
+    if (fused := epilogue_of(product.site)) and fused.bias:
         yield LibraryForm(product, copies, fuse=False)
 
 
@@ -63,8 +60,7 @@ class LibraryForm:
         self._site, self._precision, self._stager = of.site, of.precision, Stager(copies)
         self._epilogue = epilogue_of(of.site) if fuse else None
         self._operands: list[Buffer] = []
-        fused = self._epilogue
-        self._fused = {"bias": bool(fused and fused.bias), "relu": bool(fused and fused.relu)}
+        self._bias = bool(self._epilogue and self._epilogue.bias)
         op = of.site.node.op
         self.problem: Convolution | Gemm | None = None
         # A routine is checked at one size, and at another it may be a different algorithm, or refuse.
@@ -72,12 +68,11 @@ class LibraryForm:
             self.problem = self._convolution(op) if isinstance(op, ConvOp) else self._gemm()
 
     def name(self, routine: Routine) -> str:
-        fused = " and ".join(part for part, wanted in self._fused.items() if wanted)
-        return f"{routine.name} with its {fused}" if fused else routine.name
+        return f"{routine.name} with its bias" if self._bias else routine.name
 
     def kernels(self, routine: Routine, remark: str = "") -> list[Kernel]:
         site, order = self._site, result_order(self._site)
-        fused = self._epilogue or Epilogue(Buffer(site.dtype, product(site.shape)), None, False)
+        fused = self._epilogue or Epilogue(Buffer(site.dtype, product(site.shape)), None)
         left, right = self._operands
         call = LibraryCall(routine, left, right, fused.result, fused.bias, self.name(routine) + remark)
 
@@ -95,7 +90,7 @@ class LibraryForm:
             return None
         batch, rows, columns, depth = concrete((product(a.shape[:-2]), *self._site.shape[-2:], a.shape[-1]))
         dtype = "bfloat16" if self._precision == "bfloat16" else "float32"
-        return Gemm(batch, rows, columns, depth, left, right, dtype, self._precision == "tf32", **self._fused)
+        return Gemm(batch, rows, columns, depth, left, right, dtype, self._precision == "tf32", self._bias)
 
     def _strides(self, x: Operand) -> tuple[int, int, int] | None:
         (batch, which), (axes, at) = flat_axis("batch", x.shape[:-2]), probed(x.shape[-2:])
@@ -142,5 +137,5 @@ class LibraryForm:
             concrete(low for low, _ in pads),
             geometry.groups,
             self._precision != "float32",
-            **self._fused,
+            self._bias,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +17,10 @@ from graphc.backends.cuda.products import Product
 from graphc.backends.program import Linked, link
 from graphc.backends.script import launches_in
 from graphc.graph.sizes import product
-from graphc.graph.types import FLOATS, Array
-from graphc.plan.expr import Buffer, Expr, Literal, Store
-from graphc.plan.index import Position, flatten
+from graphc.graph.types import FLOATS, Array, itemsize
+from graphc.ops.conv import ConvGradInput, ConvOp
+from graphc.plan.expr import Buffer, Expr, Literal, Load, Store, walk
+from graphc.plan.index import Position, flatten, probed
 from graphc.plan.kernels import Kernel
 
 _POOL = 1_000_003  # random numbers, which repeat in a larger tensor; a prime, so no stride lines up with it
@@ -46,7 +47,7 @@ class Trial:
     def __init__(self, gpu: Gpu, given: Product) -> None:
         self._gpu, site = gpu, given.site
         fused = epilogue_of(site)
-        self._epilogue = fused or Epilogue(Buffer(site.dtype, product(site.shape)), None, False)
+        self._epilogue = fused or Epilogue(Buffer(site.dtype, product(site.shape)), None)
 
         def stand_in(at: Position, value: Expr, output: int = 0) -> list[Store]:
             # Adding zero keeps a library from taking over this hook, as it could not take the real one.
@@ -85,6 +86,38 @@ class Trial:
         queue(None)
         return result.to_host()
 
+    def nans(self, linked: Linked, image: bytes) -> Array:
+        """Where the result is NaN if a few inputs are. It is a run of its own, as a NaN can hide every sum.
+
+        Call `result` first, which makes the inputs.
+        """
+        driver, saved = self._gpu.driver, {}
+        try:
+            for address, dtype in self._nan_places():
+                saved[address] = driver.from_device(address, 1, dtype)
+                driver.memcpy_htod(address, np.full(1, np.nan, dtype))
+            nans: Array = np.isnan(self.result(linked, image))
+            return nans
+        finally:
+            for address, value in saved.items():
+                driver.memcpy_htod(address, value)
+
+    def _nan_places(self) -> Iterator[tuple[int, str]]:
+        """The ends and the middle of each operand's buffers, and of the bias.
+
+        A convolution gets them only in the operand that its window slides over. In the other they would
+        meet the padding, which one method multiplies by and another skips.
+        """
+        op, operands = self.product.site.node.op, self.product.site.inputs[:2]
+        if isinstance(op, ConvOp):
+            operands = [operands[1 if isinstance(op, ConvGradInput) else 0]]
+        loads = walk(x.at(probed(x.shape)[1]) for x in operands)
+        buffers = {self._epilogue.bias, *(load.buffer for load in loads if isinstance(load, Load))}
+        for buffer, array in zip(self._inputs, self._arrays, strict=False):
+            if buffer in buffers and buffer.dtype in FLOATS and (count := int(buffer.count)):
+                for index in {0, count // 2, count - 1}:
+                    yield array.address + index * itemsize(buffer.dtype), buffer.dtype
+
     def _prepared(self, linked: Linked, image: bytes) -> Callable[[object], None]:
         gpu, result = self._gpu, self._epilogue.result
         if not self._arrays:
@@ -101,7 +134,4 @@ class Trial:
         if buffer.dtype not in FLOATS:
             return rng.integers(2, size=count, dtype="uint8").astype(buffer.dtype)  # safe as indices too
         pool = rng.standard_normal(min(count, _POOL), "float32")
-        values = np.resize(pool, count).astype(buffer.dtype, copy=False)
-        if buffer is self._epilogue.bias and count > 1:
-            values[-1] = np.nan  # a library's ReLU might turn it into zero
-        return values
+        return np.resize(pool, count).astype(buffer.dtype, copy=False)

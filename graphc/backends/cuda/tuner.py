@@ -53,6 +53,13 @@ def check(got: Array, expected: Array, precision: str) -> None:
         )
 
 
+def check_nans(got: Array, expected: Array) -> None:
+    if (expected & ~got).any():
+        raise LostNaN("it loses a NaN that is in its inputs")
+    if (got & ~expected).any():
+        raise Disagreement("it spreads a NaN to results that do not depend on it")
+
+
 class Tuner:
     def __init__(self, gpu: Gpu, libraries: Libraries) -> None:
         self._gpu, self._libraries = gpu, libraries
@@ -61,7 +68,7 @@ class Tuner:
     def key(self, product: Product) -> tuple[str, ...]:
         gpu, fused = self._gpu, epilogue_of(product.site)
         machine = (gpu.model, gpu.architecture, cache.tool_identity(gpu.nvcc), self._libraries.versions())
-        hook = f"bias {bool(fused.bias)}, relu {fused.relu}" if fused else "hook"
+        hook = f"bias {bool(fused.bias)}" if fused else "hook"
         return (*machine, CudaGenerator.fingerprint(), product.geometry, hook)
 
     def remembered(self, key: Sequence[str]) -> str | None:
@@ -111,6 +118,7 @@ class Tuner:
             return images[method].result() if method in images else b""
 
         expected = trial.result(linked[PLAIN], image(PLAIN))
+        nans = trial.nans(linked[PLAIN], image(PLAIN))
         times = {}
         for method in linked:
             with self._dropping(method, given):
@@ -119,6 +127,7 @@ class Tuner:
             with self._dropping(method, given):
                 if method != PLAIN:
                     check(trial.result(linked[method], image(method)), expected, given.precision)
+                    check_nans(trial.nans(linked[method], image(method)), nans)
                 return method
         return None
 

@@ -2,8 +2,6 @@
 
 Its epilogues need a column-major result, so it computes the transpose, D = right' @ left'. That has the
 same bytes, and puts the bias along D's rows, where cuBLASLt adds it.
-
-Its ReLU is documented only as max(x, 0), and is reported to turn NaN into 0.
 """
 
 from __future__ import annotations
@@ -24,12 +22,6 @@ from graphc.backends.cuda.libraries.routine import ALIGNMENT, ONE, ZERO, Library
 CHOICES = 3
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for its newest GPUs
 TYPES = {"float32": (api.CUDA_R_32F, 4), "bfloat16": (api.CUDA_R_16BF, 2)}  # with their sizes
-EPILOGUES = {  # by (bias, relu)
-    (False, False): api.CUBLASLT_EPILOGUE_DEFAULT,
-    (False, True): api.CUBLASLT_EPILOGUE_RELU,
-    (True, False): api.CUBLASLT_EPILOGUE_BIAS,
-    (True, True): api.CUBLASLT_EPILOGUE_RELU_BIAS,
-}
 # The partial sums of a split depth go to the workspace, and are not added up in place.
 REDUCTIONS = api.CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | api.CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE
 
@@ -86,8 +78,9 @@ def _operation(gemm: Gemm, a: _Matrices, b: _Matrices) -> Descriptor:
     put = partial(_set, "MatmulDesc", operation)
     put(api.CUBLASLT_MATMUL_DESC_TRANSA, c_int32(a.operation))
     put(api.CUBLASLT_MATMUL_DESC_TRANSB, c_int32(b.operation))
-    put(api.CUBLASLT_MATMUL_DESC_EPILOGUE, c_uint32(EPILOGUES[gemm.bias, gemm.relu]))
-    if gemm.bias:  # until a call gives the address, this tells the heuristic how it may be aligned
+    if gemm.bias:
+        put(api.CUBLASLT_MATMUL_DESC_EPILOGUE, c_uint32(api.CUBLASLT_EPILOGUE_BIAS))
+        # Until a call gives the address, this tells the heuristic how it may be aligned.
         put(api.CUBLASLT_MATMUL_DESC_BIAS_POINTER, c_void_p(ALIGNMENT))
     return operation
 

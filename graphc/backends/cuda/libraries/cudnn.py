@@ -74,9 +74,9 @@ def _window(conv: Convolution) -> Descriptor:
 
 
 def _epilogue(conv: Convolution) -> tuple[Descriptor, Descriptor]:
-    """The bias and the activation."""
+    """The bias, and the identity as the activation."""
     activation = CUDNN.descriptor("cudnnCreateActivationDescriptor")
-    mode = api.CUDNN_ACTIVATION_RELU if conv.relu else api.CUDNN_ACTIVATION_IDENTITY
+    mode = api.CUDNN_ACTIVATION_IDENTITY
     CUDNN.call("cudnnSetActivationDescriptor", activation, mode, api.CUDNN_PROPAGATE_NAN, 0.0)
     return _tensor((1, conv.maps[1], *[1] * len(conv.stride))), activation
 
@@ -85,8 +85,7 @@ def _expressible(conv: Convolution) -> bool:
     counts = map(math.prod, (conv.images, conv.filters, conv.maps))
     padded = (size + 2 * padding for size, padding in zip(conv.images[2:], conv.padding, strict=True))
     fits = all(0 < size <= INT_MAX for size in (*counts, *padded, *conv.stride, *conv.dilation))
-    # Only the forward pass has a fused form, and that always adds a bias.
-    return fits and min(conv.padding) >= 0 and (conv.kind == "forward" if conv.bias else not conv.relu)
+    return fits and min(conv.padding) >= 0 and (conv.kind == "forward" or not conv.bias)
 
 
 class Cudnn:
@@ -133,7 +132,7 @@ class Cudnn:
 def _workspaces(conv: Convolution, subject: tuple[c_void_p, ...]) -> dict[int, int]:
     """The bytes that each usable algorithm needs, best first."""
     allowed = set(ALGORITHMS[conv.kind])
-    if conv.bias and not conv.relu:  # no other may have the identity as its activation
+    if conv.bias:  # no other may have the identity as its activation
         allowed = {api.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM}
     query = f"cudnnGetConvolution{PASSES[conv.kind]}"
     ranking, count, size = (api.Performance * RANKED)(), c_int(), c_size_t()

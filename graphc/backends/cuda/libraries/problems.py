@@ -1,4 +1,7 @@
-"""What NVIDIA's libraries can be asked to compute, and the form of their answers."""
+"""What NVIDIA's libraries can be asked to compute, and the form of their answers.
+
+They are never asked for a ReLU, since neither promises that its fused one keeps a NaN.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Literal, Protocol
 
 @dataclass(frozen=True)
 class Gemm:
-    """`relu(left @ right + bias)`, as dense float32 of shape (batch, rows, columns).
+    """`left @ right + bias`, as dense float32 of shape (batch, rows, columns).
 
     Strides count elements. In each operand one of the last two is 1, and the other may be padded.
     The batch's may be 0, and that of an axis of length 1 may be anything.
@@ -23,7 +26,6 @@ class Gemm:
     dtype: str  # of both operands, "float32" or "bfloat16"; sums are float32
     tf32: bool  # whether float32 operands may be rounded for the tensor cores
     bias: bool  # a float32 vector along the columns
-    relu: bool
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,7 @@ class Convolution:
     padding: tuple[int, ...]  # on both sides
     groups: int
     tf32: bool
-    bias: bool  # forward only, as is `relu`
-    relu: bool
+    bias: bool  # forward only
 
 
 class Routine(Protocol):

@@ -1,0 +1,43 @@
+"""Routines of our own in the libraries' place, which the simulator can run, and which can be given a fault.
+
+They are plain CUDA that reads its operands as the problem describes them, so they also check that
+description, and the copies around a library's call.
+"""
+
+from pathlib import Path
+
+import graphc
+from graphc.backends.cuda.libraries import Gemm
+from graphc.backends.devices import choose
+
+FAULTS = ["", "drops a term", "leaves a cell", "loses NaN", "spreads NaN", "rounds to TF32", "refuses"]
+
+
+class Routine:
+    workspace_bytes = 64
+
+    def __init__(self, problem, fault):
+        self.problem, self.fault, self.name = problem, FAULTS.index(fault), f"one that {fault or 'works'}"
+        gpu = choose("cuda").device.gpu
+        module = gpu.module(gpu.compiled(Path(__file__).with_name("routines.cu").read_text()))
+        self.kernel, self.gpu = module.get_function(type(problem).__name__.lower()), gpu
+
+    def __call__(self, stream, *addresses):
+        p = self.problem
+        if FAULTS[self.fault] == "refuses":
+            raise graphc.DeviceError("NOT_SUPPORTED")
+        if isinstance(p, Gemm):
+            numbers = [p.batch, p.rows, p.columns, p.depth, *p.left, *p.right, p.dtype == "bfloat16"]
+        else:
+            kind = ["forward", "images", "weights"].index(p.kind)
+            numbers = [kind, *p.images, *p.filters, *p.maps[2:], *p.stride, *p.dilation, *p.padding, p.groups]
+        self.kernel.prepare("P" * 5 + "i" * (len(numbers) + 2))
+        self.kernel.prepared_async_call(
+            (4, 1, 1),
+            (64, 1, 1),
+            self.gpu.recorder if stream else None,
+            *addresses,
+            p.bias,
+            self.fault,
+            *numbers,
+        )
