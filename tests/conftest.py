@@ -1,17 +1,18 @@
 """Tests take the back end as a parameter. CUDA means a real GPU if there is one, else the simulator."""
 
-import collections
 import functools
 import os
 import shutil
 import tempfile
+import zlib
 
 import numpy as np
 import pytest
 
 import graphc
 from graphc.backends.cuda.compiler import NO_NVCC, find_nvcc
-from tests import gpusim
+from tests import gpusim, optional, sampling
+from tests.separate_buffers import separate_buffers
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
@@ -19,8 +20,9 @@ CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 def pytest_configure(config):
     """A run starts from an empty cache of its own, which its workers and child processes share."""
     if not hasattr(config, "workerinput"):
-        folder = tempfile.mkdtemp(prefix="graphc-tests-")
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        if not (folder := os.environ.pop("GRAPHC_TESTS_CACHE", "")):  # real_gpu.py's processes share one
+            folder = tempfile.mkdtemp(prefix="graphc-tests-")
+            config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["GRAPHC_FLAGS"] = f"cache_dir={folder}"
         graphc.config.cache_dir = folder
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process takes a second longer
@@ -44,31 +46,53 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("simulated"):
             item.add_marker(pytest.mark.cuda)
-    # Each case costs a run of a compiler, so CI takes a sample: on the CPU, only where there are many.
-    cases = collections.defaultdict(list)
-    for item in items:
-        given = item.callspec.params if hasattr(item, "callspec") else {}
-        for device in ("cpu", "cuda"):
-            if device in (given.get("device"), given.get("native")) and not item.get_closest_marker("sweep"):
-                cases[item.function, device].append(item)
-    for (_, device), own in cases.items():
-        every = 12 if device == "cuda" else 3 if len(own) > 5 else 1
-        for number, item in enumerate(own):
-            if number % every:
-                item.add_marker(pytest.mark.sweep)
+    for item in list(sampling.left_out(items)):
+        item.add_marker(pytest.mark.sweep)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    caught = getattr(report, "call", None) and report.call.excinfo
+    return optional.skip_if_lacking(report, caught and caught.value)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    return optional.skip_if_lacking((yield), call.excinfo and call.excinfo.value)
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") or item.get_closest_marker("needs_nvcc"):
         if not (nvcc := find_nvcc()):
-            reason = f"{NO_NVCC}, so no CUDA can be compiled"
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+            optional.lacking(f"{NO_NVCC}, so no CUDA can be compiled")
         if not shutil.which("nvcc"):
             os.environ["PATH"] += os.pathsep + os.path.dirname(nvcc)
     if item.get_closest_marker("cuda"):
         simulated = start_cuda()
         if item.get_closest_marker("simulated") and not simulated:
             pytest.skip("only the simulator counts what the driver does")
+
+
+@pytest.fixture(autouse=True)
+def _separate_buffers(request):
+    """For the sanitizer's sample, and for a third of the cases that take CUDA as their back end.
+
+    The others keep the arena, whose reuse of memory needs testing too.
+    """
+    item = request.node
+    in_share = (
+        sampling.back_end(sampling.parameters_of(item)) == "cuda" and zlib.crc32(item.name.encode()) % 3 == 0
+    )
+    counts = item.get_closest_marker("simulated")  # the driver's calls, which this would add to
+    with pytest.MonkeyPatch.context() as patch:
+        if (
+            item.get_closest_marker("cuda")
+            and not counts
+            and (in_share or item.get_closest_marker("sanitize"))
+        ):
+            separate_buffers(patch)
+        yield
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
+from tests.optional import lacking, require
 
 ROOT = Path(__file__).resolve().parent.parent
 TOLERANCE = {"float32": 2e-5, "float64": 1e-11}
@@ -70,9 +71,11 @@ def run_python(*arguments, flags="", environment=(), check=True, cwd=ROOT):
 
 
 def mpiexec(ranks, *arguments, **environment):
+    require("mpi4py")
     folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     launcher = shutil.which("mpiexec", path=folders)
-    assert launcher, "there is no mpiexec; the wheel `mpich` has one"
+    if not launcher:
+        lacking("there is no mpiexec; the wheel `mpich` has one")
     return _run([launcher, "-n", ranks, sys.executable, *arguments], environment=environment)
 
 

@@ -1,0 +1,37 @@
+"""Tests that need a package which a machine may lack. They are skipped there, and with CI set they fail.
+
+Importing one is enough to say so. A test that needs it only in a child process calls `require`.
+"""
+
+import importlib.util
+import os
+
+import pytest
+
+PACKAGES = {
+    *("torch", "triton", "scipy", "mpi4py", "networkx", "pygraphviz", "playwright", "build"),
+    *("PIL", "tqdm", "mlxtend", "matplotlib", "huggingface_hub", "keras", "lasagne"),
+}
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require(*packages):
+    for name in packages:
+        if not importlib.util.find_spec(name):
+            lacking(f"{name} is not installed")
+
+
+def skip_if_lacking(report, error):
+    """Turn a failure to import one of the packages into a skip."""
+    while error and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__
+    package = error and (error.name or "").partition(".")[0]
+    if package in PACKAGES and report.failed and not os.environ.get("CI"):
+        report.outcome, report.longrepr = (
+            "skipped",
+            (report.fspath, 0, f"Skipped: {package} is not installed"),
+        )
+    return report
