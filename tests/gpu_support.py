@@ -1,6 +1,7 @@
 """What the tests of the GPU's products share."""
 
 import numpy as np
+import pytest
 
 import graphc
 import graphc.tensor as T
@@ -18,6 +19,12 @@ def architecture():
 def in_effect(precision):
     """What this GPU makes of a precision."""
     return precision if architecture() >= 80 else "float32"
+
+
+def need(precision):
+    """For a test of what only the tensor cores do."""
+    if in_effect(precision) != precision:
+        pytest.skip(f"{precision} needs sm_80")
 
 
 def rounded(x, precision):

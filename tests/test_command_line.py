@@ -14,6 +14,7 @@ import graphc
 import graphc.tensor as T
 from graphc import cli
 from graphc.backends.cuda import compiler, pycuda_build
+from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from tests.support import ROOT, run_python
 
 
@@ -33,7 +34,7 @@ def test_the_doctor_finds_everything_and_runs_on_both_devices():
         "PyCUDA",
         "driver",
         "GPU",
-        "cuDNN",
+        *["cuDNN"] * bool(CUDNN.library),  # which is optional
         "run on cpu",
         "run on cuda",
     ]

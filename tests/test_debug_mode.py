@@ -11,6 +11,7 @@ from graphc.backends import spelling
 from graphc.graph.traversal import toposort
 from graphc.rewrite import STAGES, optional_names, pipeline
 from tests.fuzz.oracle import as_written
+from tests.gpu_support import need
 from tests.models import reader, reader_batch
 from tests.support import assert_matches, line_of
 
@@ -30,6 +31,7 @@ def test_a_right_training_step_passes_and_trains(native, rng):
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
 def test_tensor_cores_are_allowed_their_rounding(precision, rng):
+    need(precision)
     a, b = T.fmatrices("a", "b")
     f = graphc.function(
         [a, b], [T.nnet.relu(a.dot(b)), a.dot(b) > 0], "debug", device="cuda", precision=precision

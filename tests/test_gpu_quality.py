@@ -15,7 +15,8 @@ from graphc.backends.cuda import products
 from graphc.backends.cuda.compiler import OPTIONS, find_nvcc
 from graphc.backends.cuda.tiles import tiles
 from tests import gpusim
-from tests.gpu_support import PRECISIONS, normal
+from tests.gpu_support import PRECISIONS, in_effect, need, normal
+from tests.optional import require
 
 
 def training_step(channels, precision, device="numpy"):
@@ -36,6 +37,7 @@ def training_step(channels, precision, device="numpy"):
 
 def machine_code(source, architecture, folder):
     """For each kernel, its bytes of spills and its disassembly."""
+    require("triton")
     (folder / "module.cu").write_text(source)
     command = [find_nvcc(), "--cubin", f"-arch={architecture}", "-Xptxas=-v", *OPTIONS, "module.cu"]
     log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
@@ -118,7 +120,7 @@ def test_a_training_step_uses_the_bytes_that_it_fetches_and_has_no_bank_conflict
     assert len(cores) >= 9
     for name, k in cores.items():
         assert k.main_loop.shared_requests > 0 and k.main_loop.bank_conflicts == 0, name
-        assert (k.mma > 0) == (precision != "float32"), name
+        assert (k.mma > 0) == (in_effect(precision) != "float32"), name
         assert k.load_bytes_used >= 0.9 * k.load_bytes_fetched, name
     assert sum(k.load_bytes_used for k in kernels.values()) >= 0.9 * sum(
         k.load_bytes_fetched for k in kernels.values()
@@ -129,6 +131,7 @@ def test_a_training_step_uses_the_bytes_that_it_fetches_and_has_no_bank_conflict
 @pytest.mark.simulated
 @pytest.mark.parametrize(("precision", "tile"), [(p, tile) for p in PRECISIONS for tile in tiles(p)], ids=str)
 def test_no_tile_has_bank_conflicts_in_any_orientation(rng, monkeypatch, precision, tile):
+    need(precision)
     monkeypatch.setattr(products, "ranked", lambda k, precision: [tile])
     a, b = T.fmatrix("a"), T.fmatrix("b")
     f = graphc.function(

@@ -17,7 +17,7 @@ from graphc.backends.cuda.libraries import Gemm, Libraries, cublas_api, cudnn_ap
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.graph.errors import DeviceError
-from tests import library_stand_in
+from tests import library_stand_in, optional
 from tests.gpu_support import by_numpy, convolution
 
 STREAM = 0x7000_0000_2000
@@ -28,8 +28,7 @@ GEMM = Gemm(1, 3, 5, 7, (0, 7, 1), (0, 5, 1), "float32", tf32=False, bias=False)
 @pytest.fixture
 def wheels():
     if not all(binding.in_wheel and binding.library for binding in (CUBLAS, CUDNN)):
-        reason = "cuBLAS or cuDNN is missing; they come with graphc's `libraries` extra"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        optional.lacking("cuBLAS or cuDNN is missing; they come with graphc's `libraries` extra")
 
 
 @pytest.fixture

@@ -9,7 +9,17 @@ import graphc
 import graphc.tensor as T
 from graphc.backends.cuda import products
 from graphc.backends.cuda.tiles import tiles
-from tests.gpu_support import PRECISIONS, assert_exact_sums, methods, normal, rounded, three_passes, variables
+from tests.gpu_support import (
+    PRECISIONS,
+    assert_exact_sums,
+    in_effect,
+    methods,
+    need,
+    normal,
+    rounded,
+    three_passes,
+    variables,
+)
 from tests.support import assert_matches
 
 pytestmark = pytest.mark.cuda
@@ -37,6 +47,7 @@ def force(monkeypatch, tile):
     ),
 )
 def test_every_tile_below_at_and_past_its_edges(rng, monkeypatch, precision, number):
+    need(precision)
     force(monkeypatch, tile := tiles(precision)[number])
     slab = tile.depth(precision)
     sizes = [
@@ -84,13 +95,13 @@ def test_all_three_passes_of_a_convolution(rng, name, precision):
     f = graphc.function(inputs, outputs, device="cuda", precision=precision)
     for number, (got, expected) in enumerate(zip(f(*values), oracle(precision), strict=True)):
         assert_exact_sums(got, expected, number)
-    assert [method.split()[0] for method in methods(f.latest_plan())] == [precision] * 3
+    assert [method.split()[0] for method in methods(f.latest_plan())] == [in_effect(precision)] * 3
 
 
 def test_neither_the_tile_nor_a_varying_size_changes_the_bits(rng, monkeypatch):
     a, b = variables(values := normal(rng, (70, 1203), (1203, 45)))
     results = []
-    for tile in (tiles("tf32")[1], tiles("tf32")[-1]):
+    for tile in (tiles(in_effect("tf32"))[1], tiles("tf32")[-1]):
         force(monkeypatch, tile)
         f = graphc.function([a, b], a.dot(b), device="cuda", precision="tf32")
         if results:

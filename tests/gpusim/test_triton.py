@@ -10,11 +10,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from ..optional import require
 from . import profile
 from .harness import driver, refused, simulated
 
 ROWS, COLUMNS, DEPTH = 80, 112, 176  # no multiples of the tile, so that copies fill with zeros
 MMA = {"fp32": "m16n8k8.row.col.f32.tf32.tf32.f32", "bf16": "m16n8k16.row.col.f32.bf16.bf16.f32"}
+
+
+@pytest.fixture(autouse=True)
+def _triton():
+    require("triton")
 
 
 @functools.cache
