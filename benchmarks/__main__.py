@@ -1,6 +1,6 @@
 """Time graphc beside PyTorch, torch.compile and, on the CPU, JAX; and check that their results agree.
 
-The table goes to standard output. The status is 1 if graphc fails or disagrees with a peer.
+The table goes to standard output. The status is 1 if graphc fails, drops a method or disagrees with a peer.
 torch.compile keeps its own cache, so a first run takes several minutes longer than the next.
 On a GPU, graphc's tuner gets a third of a process's limit. On a simulated one, nothing is timed.
 """
@@ -44,6 +44,7 @@ def _arguments():
         help="seconds for each process (default: {cpu}; cuda: {cuda})".format(**_LIMITS),
     )
     add("--within", type=float, default=math.inf, metavar="SECONDS", help="for all the processes together")
+    add("--steps", action="store_true", help="also list graphc's steps, with each one's time and method")
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--peers", type=Path, metavar="FILE", help="run only graphc, beside the peers' saved results")
     args = parser.parse_args()
@@ -67,6 +68,7 @@ def _arguments():
 
 
 def _run(name, precision, args):
+    """The row's results, after each contender."""
     batch, found = args.batch or _BATCHES[args.device][name], {}
     if (saved := args.saved.get(precision, {}).get(name)) and saved["batch"] == batch:
         found = {who: {**result, "reused": True} for who, result in saved["by"].items() if who != "graphc"}
@@ -74,9 +76,9 @@ def _run(name, precision, args):
     for who in args.only or (["graphc"] if args.peers else CONTENDERS[args.device]):
         if takes_part(who, name):
             limit = min(args.limit, max(round(args.deadline - time.monotonic(), 0), 0))
-            found[who] = measure(name, who, batch, args.seconds, limit, args.device, precision)
+            found[who] = measure(name, who, batch, args.seconds, limit, args.device, precision, args.steps)
             print(f"{label}{who:<12}{report.milliseconds(found[who]):>10}", file=sys.stderr)
-    return {"batch": batch, "by": found}
+        yield {"batch": batch, "by": found}
 
 
 def _card():
@@ -104,9 +106,10 @@ def main():
         results |= {"peak_flops": machine.peak_flops(), "rows": tables.setdefault("float32", {})}
     for precision in args.precision or _PRECISIONS[args.device]:
         for name in args.rows or _BATCHES[args.device]:
-            tables.setdefault(precision, {})[name] = _run(name, precision, args)
-            if args.json:  # after each row, so that an interrupted run is not lost
-                args.json.write_text(json.dumps(results))
+            for row in _run(name, precision, args):
+                tables.setdefault(precision, {})[name] = row
+                if args.json:  # so that an interrupted run is not lost
+                    args.json.write_text(json.dumps(results))
     print(markdown(results))
     return int(any(report.faults(row) for rows in tables.values() for row in rows.values()))
 

@@ -1,8 +1,10 @@
 """One contender on one row, in a process of its own, so that no other's threads or memory disturb it."""
 
+import contextlib
 import importlib
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -36,6 +38,7 @@ CONTENDERS = {
     },
 }
 LEAST_STEPS = 5
+_WARNING = re.compile(r"Warning: (graphc's tuner drops .*|graphc cannot record .*)")
 _GPU_WARM_UP = 4  # steps after the first, in which graphc and torch.compile record their CUDA graphs
 
 
@@ -43,11 +46,14 @@ def takes_part(contender, row):
     return {"torch-last": ROWS[row].has_images, "torch-ctc": ROWS[row].group == "CTC"}.get(contender, True)
 
 
-def measure(row, contender, batch, seconds, limit, device="cpu", precision="float32"):
-    """The measurements; or under "failure", why there are none. A simulated GPU's have no "seconds"."""
+def measure(row, contender, batch, seconds, limit, device="cpu", precision="float32", steps=False):
+    """The measurements; or under "failure", why there are none. A simulated GPU's have no "seconds".
+
+    Under "warnings" are the methods that graphc had to do without. `steps` asks for graphc's profile.
+    """
     with tempfile.TemporaryDirectory() as folder:
         result, log = Path(folder, "result.json"), Path(folder, "log")
-        task = json.dumps([row, contender, batch, seconds, device, precision])
+        task = json.dumps([row, contender, batch, seconds, device, precision, steps])
         command = [sys.executable, "-m", __name__, task, result]
         flags = f"{os.environ.get('GRAPHC_FLAGS', '')},cache_dir={Path(folder, 'cache')}"
         if device == "cuda":  # the rest of the limit is for the tuner's last contest, and for compiling
@@ -65,17 +71,19 @@ def measure(row, contender, batch, seconds, limit, device="cpu", precision="floa
                 process_group=0,  # so that its compilers can be stopped with it
             )
         try:
-            process.wait(limit)
-        except subprocess.TimeoutExpired:
-            return {"failure": f"over {limit:g} s"}
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(limit)
         finally:
-            if process.returncode is None:
+            status = process.returncode
+            if status is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        if process.returncode:
-            print(f"{log.read_text()}{contender} ended with status {process.returncode}", file=sys.stderr)
+        said = log.read_text(errors="replace")
+        if status:
+            print(f"{said}{contender} ended with status {status}", file=sys.stderr)
             return {"failure": "failed"}
-        return json.loads(result.read_text())
+        found = json.loads(result.read_text()) if result.exists() else {"failure": f"over {limit:g} s"}
+        return found | ({"warnings": warnings} if (warnings := _WARNING.findall(said)) else {})
 
 
 def _wall_seconds(step):
@@ -107,17 +115,19 @@ def first_step(make, work, precision):
     return contender, first, evidence(map(contender.fetch, outputs), before, after, precision)
 
 
-def _on_cpu(begin, seconds, ours):
+def _on_cpu(begin, seconds, ours, steps):
     machine.reset_peak_memory()
     imports = machine.peak_memory()
     contender, first, found = begin()
     machine.reset_peak_memory()  # the harness's own copies are gone, and the contender's weights remain
     median = _median_time(_wall_seconds, contender.step, seconds, 1)
     result = {"seconds": median, "bytes": imports and machine.peak_memory() - imports, "evidence": found}
-    return result | ({"compile_seconds": first - median, "flops": contender.flops()} if ours else {})
+    yield result | ({"compile_seconds": first - median, "flops": contender.flops()} if ours else {})
+    if steps:
+        yield {"steps": contender.steps(timed=True)}
 
 
-def _on_gpu(begin, seconds, ours):
+def _on_gpu(begin, seconds, ours, steps):
     from benchmarks import card  # only a GPU needs PyCUDA
 
     def step():  # as a training loop that logs its loss; so no contender's host runs ahead of the GPU
@@ -126,16 +136,20 @@ def _on_gpu(begin, seconds, ours):
     with card.opened():
         empty = card.used_memory()
         contender, first, found = begin()
-        if not card.has_clock():
+        if card.has_clock():
+            median = _median_time(card.seconds, step, seconds, _GPU_WARM_UP)
+            result = {"seconds": median, "bytes": card.used_memory() - empty, "evidence": found}
+            yield result | ({"compile_seconds": first - median} if ours else {})
+        else:
             for _ in range(_GPU_WARM_UP):
                 step()
-            return {"evidence": found}
-        median = _median_time(card.seconds, step, seconds, _GPU_WARM_UP)
-        result = {"seconds": median, "bytes": card.used_memory() - empty, "evidence": found}
-    return result | ({"compile_seconds": first - median} if ours else {})
+            yield {"evidence": found}
+        if steps:
+            yield {"steps": contender.steps(timed=card.has_clock())}
 
 
-def _measure_here(row, name, batch, seconds, device, precision):
+def _measure_here(row, name, batch, seconds, device, precision, steps):
+    """The measurements in instalments, so that a late profile does not cost the timing."""
     _, module, options = CONTENDERS[device][name]
     kind = importlib.import_module(f"benchmarks.{module}").Contender
     if device == "cuda":
@@ -144,9 +158,13 @@ def _measure_here(row, name, batch, seconds, device, precision):
     def begin():
         return first_step(partial(kind, **options), ROWS[row].work(batch), precision)
 
-    return (_on_gpu if device == "cuda" else _on_cpu)(begin, seconds, name == "graphc")
+    ours = name == "graphc"
+    return (_on_gpu if device == "cuda" else _on_cpu)(begin, seconds, ours, steps and ours)
 
 
 if __name__ == "__main__":
-    task, path = sys.argv[1:]
-    Path(path).write_text(json.dumps(_measure_here(*json.loads(task))))
+    (task, path), measured = sys.argv[1:], {}
+    for instalment in _measure_here(*json.loads(task)):
+        measured |= instalment
+        Path(f"{path}.draft").write_text(json.dumps(measured))
+        os.replace(f"{path}.draft", path)

@@ -35,8 +35,12 @@ def ratio(row, peers=None):
 
 def faults(row):
     """What makes the row's figures worthless. A peer that fails only leaves a gap."""
-    if failure := row["by"].get("graphc", {}).get("failure"):
-        return [f"graphc: {failure}"]
+    ours = row["by"].get("graphc", {})
+    found = [f"graphc: {ours['failure']}"] if "failure" in ours else _disagreements(row)
+    return found + ours.get("warnings", [])
+
+
+def _disagreements(row):
     ours, peers = _finished(row)
     found = {name: ours and disagreements(ours["evidence"], peer["evidence"]) for name, peer in peers.items()}
     return [
@@ -71,7 +75,7 @@ def _cells(name, row, device, comparisons):
         "graphc MiB": timed and ours["bytes"] and f"{ours['bytes'] / 2**20:,.0f}",
         "PyTorch MiB": eager and all(eager) and f"{min(eager) / 2**20:,.0f}",
         "Compile s": timed and f"{ours['compile_seconds']:.1f}",
-        "Agree": ours and peers and ("NO" if faults(row) else "yes"),
+        "Agree": ours and peers and ("NO" if _disagreements(row) else "yes"),
     }
 
 
@@ -90,6 +94,16 @@ def _fault_lines(rows):
     return [f"\n**{name}**: {fault}" for name, row in rows.items() for fault in faults(row)]
 
 
+def _step_lines(rows):
+    for name, row in rows.items():
+        if steps := row["by"].get("graphc", {}).get("steps"):
+            yield from ("", f"graphc's steps in **{name}**, each timed by itself:", "")
+            yield from ("| Step | ms | Work | Method |", "|---|--:|---|---|")
+            for number, title, method, seconds in steps:
+                time = milliseconds({} if seconds is None else {"seconds": seconds})
+                yield f"| {number} | {time} | {title[:120]} | {method} |"
+
+
 def gpu_markdown(results):
     """A table for each precision."""
 
@@ -102,7 +116,8 @@ def gpu_markdown(results):
     for precision, rows in results["precisions"].items():
         lines = [f"{results['card']}. Median ms a step between CUDA events, in {precision}.", ""]
         lines += _table(rows, "cuda", comparisons)
-        tables += ["\n".join([*lines, *(f"\n{text}" for text in _caveats(rows)), *_fault_lines(rows)])]
+        lines += [*(f"\n{text}" for text in _caveats(rows)), *_fault_lines(rows), *_step_lines(rows)]
+        tables += ["\n".join(lines)]
     return "\n\n".join(tables) + "\n" + _GPU_NOTES
 
 
@@ -129,4 +144,4 @@ def markdown(results):
     for group, ratios in groups.items():
         count = f"{len(ratios)} of {sum(row.group == group for row in ROWS.values())} rows"
         lines += [f"- {group}: {geometric_mean(ratios):.2f} ({count}, lowest {min(ratios):.2f})"]
-    return "\n".join(lines + _fault_lines(rows))
+    return "\n".join([*lines, *_fault_lines(rows), *_step_lines(rows)])

@@ -1,5 +1,7 @@
 """A row in graphc."""
 
+from functools import partial
+
 import numpy as np
 
 import graphc
@@ -11,6 +13,8 @@ from graphc.graph.evaluate import needs_values
 from graphc.graph.shapes import ShapeAnalysis
 from graphc.graph.traversal import leaves, toposort
 from graphc.plan.cost import flops
+
+_PROFILED_CALLS = 9
 
 
 def compiled(name, batch=None, **options):
@@ -38,7 +42,8 @@ class Contender:
             upload = graphc.function(self._inputs, self._inputs, device=device, keep_on_device=True)
             self.arguments = upload(*self.arguments)
             options |= {"precision": precision, "keep_on_device": work.step == "gradient"}
-        self.function = graphc.function(self._inputs, outputs, updates=updates, **options)
+        self._compile = partial(graphc.function, self._inputs, outputs, updates=updates, **options)
+        self.function = self._compile()
 
     def step(self):
         return self.function(*self.arguments)
@@ -48,6 +53,17 @@ class Contender:
 
     def value(self, variable):
         return variable.get_value()
+
+    def steps(self, timed):
+        """Each step's number, title, method and seconds. The seconds are None unless `timed`."""
+        graphc.config.tune_seconds = 0  # the methods are to be those that were measured
+        f = self._compile(profile=True)
+        for _ in range(_PROFILED_CALLS if timed else 1):
+            f(*self.arguments)
+        return [
+            [step.number, step.title, step.method, time.seconds if timed else None]
+            for step, time in zip(f.latest_plan().walk(), f.profile.steps, strict=True)
+        ]
 
     def flops(self):
         """Of the graph as written, so that a rewrite which saves arithmetic counts as speed."""

@@ -1,6 +1,7 @@
 """The benchmark's harness. Nothing here depends on a time."""
 
 import json
+import os
 from functools import partial
 
 import numpy as np
@@ -48,17 +49,29 @@ def test_a_slow_contender_is_stopped():
 def test_a_row_runs_on_the_gpu_and_the_simulator_gives_no_figure(tmp_path, by_pytorch):
     saved, options = (
         tmp_path / "results.json",
-        ["--precision=tf32", "--only=graphc", "--batch=2", "--seconds=0"],
+        ["--precision=tf32", "--only=graphc", "--batch=2", "--seconds=0", "--steps"],
     )
     command = ["-m", "benchmarks", "ctc-small", "--device=cuda", *options, "--json", saved]
     table = run_python(*command).stdout
     ours = json.loads(saved.read_text())["precisions"]["tf32"]["ctc-small"]["by"]["graphc"]
     assert not disagreements(ours["evidence"], by_pytorch("ctc-small"))
+    ((number, title, _, seconds),) = (step for step in ours.pop("steps") if "ctc" in step[1].lower())
+    assert f"| {number} | " in table and f" | {title} | " in table
     if gpusim.real_gpu_present():
-        assert ours.keys() == {"evidence", "seconds", "bytes", "compile_seconds"}
+        assert ours.keys() == {"evidence", "seconds", "bytes", "compile_seconds"} and seconds > 0
     else:
-        assert ours.keys() == {"evidence"}
+        assert ours.keys() == {"evidence"} and seconds is None
         assert table.startswith("Simulated GPU") and "| 2 | not timed |" + "  |" * 10 + "\n" in table
+
+
+@pytest.mark.sweep
+@pytest.mark.simulated
+def test_a_method_that_the_tuner_drops_is_a_fault(monkeypatch):
+    """The simulator has no clock, so it drops them all."""
+    monkeypatch.setenv("GRAPHC_FLAGS", f"{os.environ['GRAPHC_FLAGS']},tune=on,tune_seconds=0.01")
+    ours = measure("mlp", "graphc", 4, seconds=0, limit=300, device="cuda")
+    faults = report.faults({"batch": 4, "by": {"graphc": ours}})
+    assert faults and all(fault.startswith("graphc's tuner drops") for fault in faults)
 
 
 def test_pytorch_keeps_to_the_precision(by_pytorch):
