@@ -18,6 +18,7 @@ from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.graph.errors import DeviceError
 from tests import library_stand_in, optional
+from tests import test_library_routines as on_a_gpu
 from tests.gpu_support import by_numpy, convolution
 
 STREAM = 0x7000_0000_2000
@@ -279,6 +280,16 @@ def test_the_oracle_of_the_gpus_tests_matches_pytorch(rng, geometry):
     ours = by_numpy(conv, *(tensor.detach().numpy() for tensor in tensors))
     for got, expected in zip(ours, (y.detach(), x.grad, w.grad), strict=True):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("layer", on_a_gpu.LAYERS)
+@pytest.mark.parametrize("kind", on_a_gpu.KINDS)
+def test_what_a_real_gpu_is_asked_for_is_what_cudnns_manual_gives(cudnn, rng, kind, layer):
+    conv, cases = on_a_gpu.convolution_case(rng, kind, "float32", **on_a_gpu.LAYERS[layer][0])
+    (left, right, bias), expected = cases[0]
+    left, right = map(np.ascontiguousarray, (left, right))
+    got = run(Libraries().routines(conv)[0], left, right, expected.shape, bias)
+    np.testing.assert_array_equal(got, expected)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)

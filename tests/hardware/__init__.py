@@ -1,0 +1,1 @@
+"""What tests/real_gpu.py is made of. See docs/real-gpu.md."""
