@@ -6,7 +6,6 @@ import os
 import platform
 import signal
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -17,6 +16,7 @@ if __name__ == "__main__":
 
 from tests.gpusim import BuildError, pycuda_build
 from tests.hardware import runs, set_up
+from tests.hardware.process import scratch_folder
 
 FIRST_SECONDS = 570
 MARGIN_SECONDS = 3  # of --within, to stop the children and write the report
@@ -92,14 +92,14 @@ def main(arguments: list[str]) -> int:
         return 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     deadline = BEGAN + options.within - min(MARGIN_SECONDS, options.within / 2)
-    with tempfile.TemporaryDirectory(prefix="graphc-gpu-", ignore_cleanup_errors=True) as scratch:
-        # What a killed child leaves goes with this folder. No kernel is compiled twice.
-        os.environ.update(TMPDIR=scratch, GRAPHC_TESTS_CACHE=os.path.join(scratch, "cache"))
-        run = (runs.FirstRun if options.first else runs.FullRun)(options, Path(scratch), BEGAN, deadline)
-        if options.list:
-            print("\n".join(run.names()))
-            return 0
-        return carry_out(run)
+    scratch = scratch_folder()
+    # What a killed child leaves goes with this folder. No kernel is compiled twice.
+    os.environ.update(TMPDIR=str(scratch), GRAPHC_TESTS_CACHE=str(scratch / "cache"))
+    run = (runs.FirstRun if options.first else runs.FullRun)(options, scratch, BEGAN, deadline)
+    if options.list:
+        print("\n".join(run.names()))
+        return 0
+    return carry_out(run)
 
 
 if __name__ == "__main__":

@@ -169,6 +169,7 @@ def test_a_kill_leaves_a_current_report(suite, number):
         os.kill(int(child), signal.SIGKILL)
     report, logs = report_of(suite)
     assert "| smoke | passed |" in report and "- cuBLAS: all of it" in report and "smoke.log" in logs
+    assert eventually(lambda: not any(suite.glob("graphc-gpu-*")))
     assert ("under way" if number == signal.SIGKILL else "it was interrupted") in report
 
 

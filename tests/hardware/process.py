@@ -1,16 +1,28 @@
-"""A child process that can be stopped at once, with all that it started."""
+"""Child processes that can be stopped at once, with all that they started, and a folder for their files."""
 
 import contextlib
 import ctypes
 import os
 import signal
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
+
+
+def scratch_folder() -> Path:
+    """Another process deletes it once this one has ended, in any way. That can take ten seconds."""
+    folder = tempfile.mkdtemp(prefix="graphc-gpu-")
+    ended, _held_open = os.pipe()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.Popen(
+        ["sh", "-c", 'read _; rm -rf "$0"', folder], stdin=ended, start_new_session=True, **quiet
+    )
+    return Path(folder)
 
 
 class Process:

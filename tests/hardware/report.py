@@ -112,9 +112,11 @@ class Report:
                 lines.append(f"| {name} | {'not reached' if self._first else 'not run yet'} | | | | |")
         for name, result in results.items():
             lines += _section(name, result.details)
-        missed = [f"{name}: all of it" for name in self.names if self._first and name not in results]
-        for name, result in results.items():
-            if result.missed:
+        missed = []
+        for name in self.names:
+            if not (result := results.get(name)):
+                missed += [f"{name}: all of it"] * self._first
+            elif result.missed:
                 shown = ", ".join(result.missed[:5]) + ", ..." * (len(result.missed) > 5)
                 missed.append(f"{name}: {len(result.missed)} of its tests: {shown}")
             elif result.verdict == "unfinished":
