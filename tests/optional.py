@@ -1,6 +1,6 @@
 """Tests that need a package which a machine may lack. They are skipped there, and with CI set they fail.
 
-Importing one is enough to say so. A test that needs it only in a child process calls `require`.
+Importing one, here or under `run_python`, is enough to say so. Any other use calls `require`.
 """
 
 import importlib.util

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from tests.optional import lacking, require
+from tests.optional import PACKAGES, lacking, require
 
 ROOT = Path(__file__).resolve().parent.parent
 TOLERANCE = {"float32": 2e-5, "float64": 1e-11}
@@ -66,6 +67,8 @@ def _run(command, flags="", environment=(), cwd=ROOT):
 def run_python(*arguments, flags="", environment=(), check=True, cwd=ROOT):
     """Run a fresh interpreter on this checkout, with `flags` added to GRAPHC_FLAGS."""
     done = _run([sys.executable, *arguments], flags, environment, cwd)
+    if check and done.returncode:
+        require(*PACKAGES.intersection(re.findall(r"No module named '(\w+)", done.stderr)))
     assert not (check and done.returncode), done.stdout + done.stderr
     return done
 

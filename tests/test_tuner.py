@@ -11,7 +11,7 @@ from graphc.backends.cuda import trial, tuner
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.devices import choose
 from tests.gpu_routines import FAULTS, Routine
-from tests.gpu_support import assert_exact_sums, methods, normal, rounded, three_passes, variables
+from tests.gpu_support import assert_exact_sums, in_effect, methods, normal, rounded, three_passes, variables
 from tests.support import assert_matches
 
 pytestmark = pytest.mark.cuda
@@ -72,7 +72,8 @@ def test_the_quickest_wins_and_is_remembered(rng, contest, monkeypatch):
     again = layer(values, "tf32")
     np.testing.assert_array_equal(again(*values), f(*values))
     assert contest.timed == 3 and methods(again.latest_plan()) == [winner]
-    assert "tuned" not in str(again.plan((61, 40), (40, 100), (100,))) + str(layer(values).plan(*values))
+    assert "tuned" not in str(again.plan((61, 40), (40, 100), (100,)))
+    assert ("tuned" in str(layer(values).plan(*values))) == (in_effect("tf32") == "float32")
     monkeypatch.setattr(graphc.config, "tune", "off")
     assert methods(again.latest_plan()) == [by_rule]
 
