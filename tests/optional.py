@@ -10,7 +10,7 @@ import pytest
 
 PACKAGES = {
     *("torch", "triton", "scipy", "mpi4py", "networkx", "pygraphviz", "playwright", "build"),
-    *("PIL", "tqdm", "mlxtend", "matplotlib", "huggingface_hub", "keras", "lasagne"),
+    *("PIL", "tqdm", "mlxtend", "matplotlib", "huggingface_hub", "keras", "lasagne", "h5py", "yaml"),
 }
 
 
