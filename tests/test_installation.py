@@ -14,6 +14,7 @@ import zipfile
 
 import pytest
 
+from tests.optional import require
 from tests.support import ROOT
 
 SCRIPT = """
@@ -58,6 +59,7 @@ def assert_archives_are_whole(dist):
 def test_it_runs_from_outside_the_checkout(route, tmp_path):
     source, site = copy_of_the_checkout(tmp_path / "source"), tmp_path / "site"
     if route == "wheel":
+        require("build")
         call(
             sys.executable, "-m", "build", "--no-isolation", source
         )  # the wheel is made from the source archive

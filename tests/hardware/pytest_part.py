@@ -70,6 +70,7 @@ class Tests(Part):
         stem = self.folder / f"{len(self.logs()):03}"
         (events := stem.with_suffix(".events")).touch()
         variables = {"GRAPHC_TESTS_EVENTS": str(events), "PYTHONWARNINGS": _FATAL_WARNINGS}
+        variables["CI"] = ""  # which would make a failure of each optional package that is missing
         self._workers.append(Worker(Process(self.command(), stem.with_suffix(".log"), variables), events))
 
     def poll(self) -> int:
