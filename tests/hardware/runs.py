@@ -31,6 +31,7 @@ FIRST_TESTS = {
     "cuBLAS": ("test_library_routines.py", "cublas", 0.2),
 }
 SANITIZER_SHARE = 0.2
+LEAST_SHARE_SECONDS = 60  # or a short run would start every part, and finish a test of none
 FIRST_ROWS = {
     "lenet-train": "float32",
     "alexnet-train": "tf32",
@@ -104,15 +105,18 @@ class FirstRun(Run):
             part.allowed = math.inf
         self._run(tests)
 
+    def _seconds(self, share: float) -> float:
+        return max(share * self.options.within, LEAST_SHARE_SECONDS)
+
     def _tests(self) -> list[Tests]:
         options, parts = self.options, []
         for name, (file, words, share) in FIRST_TESTS.items():
             arguments = [*self._selection(ON_HARDWARE, [options.tests / file]), "-k", words]
             stood_in = options.rehearse and name.startswith("cu")
             note = "Routines of our own stood in for the library, which needs a real GPU." if stood_in else ""
-            limits = {"allowed": share * options.within, "patience": options.limit or TEST_SECONDS}
+            limits = {"allowed": self._seconds(share), "patience": options.limit or TEST_SECONDS}
             parts.append(Tests(name, self.scratch, arguments, note=note, **limits))
-        marks, allowed = f"{SANITIZED} and not sweep", SANITIZER_SHARE * options.within
+        marks, allowed = f"{SANITIZED} and not sweep", self._seconds(SANITIZER_SHARE)
         return parts + [self._sanitized(f"{tool}-sample", tool, marks, allowed=allowed) for tool in TOOLS]
 
     def _benchmarks(self) -> list[Benchmark]:
