@@ -25,6 +25,10 @@ _FLAGS = (
 )
 # The last three passes turn a chain of selects into branches, which then defeat gcc's own vectoriser.
 _GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fno-thread-jumps -fno-tree-pre -fno-tree-sink"
+# gcc's induction variable pass may write an address as 0 + 2 * p - (p + i), with null as its base. Its later
+# pure-const and modref passes take that for a null dereference, ignore the stores that follow, and so drop
+# the call of the kernel. With this flag no pass concludes anything from a null base.
+_GCC_FLAGS += " -fno-delete-null-pointer-checks"
 _FUNCTIONS_PER_UNIT = 8
 
 
@@ -38,8 +42,8 @@ def find_compiler() -> list[str] | None:
     return None
 
 
-def load_library(compiler: list[str], source: str, functions: Sequence[str] = ()) -> ctypes.CDLL:
-    """`source` ends with `functions`. If they are many, each processor compiles a share."""
+def command_line(compiler: Sequence[str]) -> list[str]:
+    """The compiler with all of its flags."""
     native = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
     is_clang = platform.system() == "Darwin" or "clang" in " ".join(
         [os.path.realpath(compiler[0]), *compiler]
@@ -47,6 +51,12 @@ def load_library(compiler: list[str], source: str, functions: Sequence[str] = ()
     command = [*compiler, native, *_FLAGS.split(), *([] if is_clang else _GCC_FLAGS.split())]
     if host().vector_bytes == 64:  # left alone, both compilers use half of each vector
         command.append("-mprefer-vector-width=512")
+    return command
+
+
+def load_library(compiler: list[str], source: str, functions: Sequence[str] = ()) -> ctypes.CDLL:
+    """`source` ends with `functions`. If they are many, each processor compiles a share."""
+    command = command_line(compiler)
 
     def run(arguments: Sequence[str], text: str = "") -> None:
         done = subprocess.run(

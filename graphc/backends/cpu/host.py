@@ -16,8 +16,7 @@ class Host:
     model: str = ""
 
 
-@cache
-def host() -> Host:
+def _cpuinfo() -> dict[str, str]:
     facts: dict[str, str] = {}
     try:
         with open("/proc/cpuinfo") as lines:
@@ -28,6 +27,12 @@ def host() -> Host:
                 facts[name.strip()] = value.strip()
     except OSError:
         facts["model name"] = f"{platform.processor()} {platform.node()}"
+    return facts
+
+
+@cache
+def host() -> Host:
+    facts = _cpuinfo()
     names = ("model name", "flags", "CPU implementer", "CPU part", "Features")
     identity = " ".join([platform.machine(), *platform.libc_ver(), *(facts.get(name, "") for name in names)])
     flags = facts.get("flags", "").split()
