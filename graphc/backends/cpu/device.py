@@ -16,6 +16,7 @@ import numpy as np
 
 from graphc.backends import room
 from graphc.backends.codegen import Generator
+from graphc.backends.cpu import workspace
 from graphc.backends.cpu.compiler import load_library
 from graphc.backends.cpu.generator import CGenerator
 from graphc.backends.cpu.host import host, thread_count
@@ -48,7 +49,8 @@ class CpuDevice:
         """runtime.c, which all modules share along with its threads."""
         library = load_library(self.compiler, (CGenerator.templates / "runtime.c").read_text())
         api = ctypes.pythonapi
-        library.graphc_start(api.PyEval_SaveThread, api.PyEval_RestoreThread, api.PyErr_CheckSignals)
+        python = api.PyEval_SaveThread, api.PyEval_RestoreThread, api.PyErr_CheckSignals
+        library.graphc_start(*python, workspace.SCRATCH_BYTES)
         return library
 
     def size_pool(self) -> None:
@@ -82,7 +84,8 @@ class CpuExecutable:
         words = [program.bases, given, _DATA_OFFSET, *self._words(program.script[:safe], True)[:-1]]
         words += self._words(program.script[safe:], False)
         self._script = struct.pack(f"{len(words)}q", *words)
-        self._pack = struct.Struct(f"{given}P").pack
+        self._table_bytes = 8 * program.bases + len(self._script)  # no launch is longer than the script
+        self._pack = struct.Struct(f"{given + 1}P").pack
         self._outputs, self._result_bytes = [], 0
         for number, (shape, name) in enumerate(program.outputs):
             dtype = np.dtype(name)
@@ -121,19 +124,20 @@ class CpuExecutable:
         if not self._device.has_pool:
             self._device.size_pool()
         try:
-            arena = self._take_arena()
+            arena, space = self._take_arena(), workspace.take(self._table_bytes)
             arrays = [x.dense() if type(x) is Storage else dense(x) for x in inputs]  # type: ignore[arg-type]
             outputs: Any = into or [make() if over is None else arrays[over] for over, make in self._outputs]
         except MemoryError:
             raise NoRoom(program, "cpu", room.free(), room.total()) from None
         status = np.zeros(len(program.checked_steps), np.int32) if program.checked_steps else arena
-        bases = self._pack(id(arena), id(status), *map(id, arrays), *map(id, outputs))
+        bases = self._pack(id(arena), id(status), *map(id, arrays), *map(id, outputs), id(space))
         if program.in_place:
             # Only if the run comes to its end, and with no bytecode in between.
             any(map(any, compress([commit(outputs)], map(self._run, [self._script], [bases]))))
         else:
             self._run(self._script, bases)
         self._idle_arenas.append(arena)
+        workspace.idle.append(space)
         if program.checked_steps and np.count_nonzero(status):
             raise FailedStep(program, status)
         return list(outputs)

@@ -10,6 +10,7 @@ from typing import Any
 from graphc.backends.codegen import Generator, pieces
 from graphc.backends.cpu import bands, contraction, vectors
 from graphc.backends.cpu.host import host
+from graphc.backends.cpu.workspace import SCRATCH_BYTES
 from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.sizes import Size, ceil_div, product
 from graphc.plan.expr import Buffer, Load, Span
@@ -47,7 +48,8 @@ class CGenerator(Generator):
         self._tiles: set[contraction.Tile] = set()
 
     def source(self, index_bits: int, **context: Any) -> str:
-        return super().source(index_bits, tiles=sorted(self._tiles), vector_bytes=host().vector_bytes)
+        sizes = {"vector_bytes": host().vector_bytes, "scratch_bytes": SCRATCH_BYTES}
+        return super().source(index_bits, tiles=sorted(self._tiles), **sizes)
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         return list(bands.banded(script))

@@ -1,10 +1,12 @@
 // Runs a plan's launches in order, each spread over a small pool of threads.
 // libgomp would do this too, but it hangs in a forked child. No result depends on which thread ran a task.
+// The caller's stack may be small, so all that is large, or grows with the plan, is in its workspace (workspace.py).
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <time.h>
 
 #ifdef CLOCK_MONOTONIC_COARSE
@@ -14,7 +16,7 @@
 #endif
 
 typedef long long i64;
-typedef void Kernel(const i64* arg, i64 task, i64 tasks);
+typedef void Kernel(const i64* arg, i64 task, i64 tasks, void* scratch);
 
 enum { MOST_THREADS = 256, SPINS_BEFORE_YIELD = 256, YIELDS_BEFORE_SLEEP = 2000, STACK_BYTES = 4 << 20 };
 
@@ -39,6 +41,9 @@ static struct {
 } pool = {.threads = 1, .wanted = 1, .owner = PTHREAD_MUTEX_INITIALIZER, .sleep = PTHREAD_MUTEX_INITIALIZER,
           .wake = PTHREAD_COND_INITIALIZER};
 
+static int scratch_bytes;
+void* graphc_worker_scratch[MOST_THREADS];  // exported so that tests can poison it
+
 static void relax(int spins) {
   if (spins >= SPINS_BEFORE_YIELD) sched_yield();  // the thread that we wait for may need this core
 #if defined(__x86_64__)
@@ -47,7 +52,7 @@ static void relax(int spins) {
 }
 
 // Take tasks from our own share first, then from the others'.
-static void work(int self) {
+static void work(int self, void* scratch) {
   const int threads = pool.threads;
   i64 done = 0;
   for (int i = 0; i < threads; ++i) {
@@ -55,7 +60,7 @@ static void work(int self) {
     i64 left = share->left;
     while (left > 0) {
       if (!atomic_compare_exchange_weak(&share->left, &left, left - 1)) continue;
-      pool.kernel(pool.arg, share->end - left, pool.tasks);
+      pool.kernel(pool.arg, share->end - left, pool.tasks, scratch);
       ++done;
       left = share->left;
     }
@@ -74,7 +79,7 @@ static void* worker(void* self) {
       pthread_mutex_unlock(&pool.sleep);
     }
     seen = pool.launches;
-    work((int)(i64)self);
+    work((int)(i64)self, graphc_worker_scratch[(i64)self]);
   }
   return 0;
 }
@@ -88,8 +93,11 @@ static void start_workers(void) {
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   pthread_t thread;
-  while (pool.threads < pool.wanted && pthread_create(&thread, &attributes, worker, (void*)(i64)pool.threads) == 0)
-    ++pool.threads;
+  for (; pool.threads < pool.wanted; ++pool.threads) {  // short of memory, the pool is smaller
+    void** const scratch = &graphc_worker_scratch[pool.threads];  // a forked child has it already
+    if (!*scratch && posix_memalign(scratch, 64, scratch_bytes) != 0) break;
+    if (pthread_create(&thread, &attributes, worker, (void*)(i64)pool.threads) != 0) break;
+  }
   pool.wanted = pool.threads;
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &before, 0);
@@ -105,10 +113,10 @@ static void forget_workers(void) {
   pthread_cond_init(&pool.wake, 0);
 }
 
-static void launch(Kernel* kernel, const i64* arg, i64 tasks) {
+static void launch(Kernel* kernel, const i64* arg, i64 tasks, void* scratch) {
   // If another call has the pool, the cores are busy anyway.
   if (tasks < 2 || pool.wanted < 2 || pthread_mutex_trylock(&pool.owner) != 0) {
-    for (i64 task = 0; task < tasks; ++task) kernel(arg, task, tasks);
+    for (i64 task = 0; task < tasks; ++task) kernel(arg, task, tasks, scratch);
     return;
   }
   if (pool.threads < pool.wanted) start_workers();
@@ -124,7 +132,7 @@ static void launch(Kernel* kernel, const i64* arg, i64 tasks) {
     pthread_cond_broadcast(&pool.wake);
     pthread_mutex_unlock(&pool.sleep);
   }
-  work(0);
+  work(0, scratch);
   for (int spins = 0; pool.unfinished > 0; spins += spins < SPINS_BEFORE_YIELD) relax(spins);
   pthread_mutex_unlock(&pool.owner);
 }
@@ -138,13 +146,15 @@ static struct {
   int (*check_signals)(void);
 } python;
 
-void graphc_start(void* leave, void* enter, void* check_signals) {
+void graphc_start(void* leave, void* enter, void* check_signals, int scratch_size) {
   python.leave = leave, python.enter = enter, python.check_signals = check_signals;
+  scratch_bytes = scratch_size;
   pthread_atfork(0, 0, forget_workers);
 }
 
 typedef struct {
-  i64* bases;
+  void* scratch;
+  i64 *bases, *arg;  // `arg` is for the launch that is running
   void* thread;  // Python's, while the GIL is released
   i64 next_check;
 } Call;
@@ -181,14 +191,18 @@ static const i64* arguments(const Launch* launch, const i64* bases, i64* arg) {
   return (const i64*)(launch->arguments + launch->count);
 }
 
-// A kernel whose arguments are a script of launches, and the bases.
-static void band(const i64* given, i64 task, i64 tasks) {
-  for (const i64* script = (const i64*)given[0]; *script != END;) {
+// A kernel that runs several. Its arguments are each one's address, count of arguments and arguments, then END.
+static void band(const i64* arg, i64 task, i64 tasks, void* scratch) {
+  for (; *arg != END; arg += 2 + arg[1]) ((Kernel*)arg[0])(arg + 2, task, tasks, scratch);
+}
+
+static void band_arguments(const i64* script, const i64* bases, i64* arg) {
+  for (; *script != END; arg += 2 + arg[1]) {
     const Launch* const next = (const Launch*)script;
-    i64 arg[next->count + 1];
-    script = arguments(next, (const i64*)given[1], arg);
-    next->kernel(arg, task, tasks);
+    arg[0] = (i64)next->kernel, arg[1] = next->count;
+    script = arguments(next, bases, arg + 2);
   }
+  *arg = END;
 }
 
 // Whether it came to the end.
@@ -200,7 +214,8 @@ static bool run(const i64* script, Call* call) {
       script += 3;
     } else if (*script == BANDED) {
       const Banded* const banded = (const Banded*)script;
-      launch(band, (const i64[]){(i64)banded->body, (i64)bases}, banded->tasks);
+      band_arguments(banded->body, bases, call->arg);
+      launch(band, call->arg, banded->tasks, call->scratch);
       script = banded->body + banded->body_words;
     } else if (*script == REPEAT) {
       const Repeat* const loop = (const Repeat*)script;
@@ -214,9 +229,8 @@ static bool run(const i64* script, Call* call) {
       script = body + loop->body_words;
     } else {
       const Launch* const next = (const Launch*)script;
-      i64 arg[next->count + 1];
-      script = arguments(next, bases, arg);
-      launch(next->kernel, arg, next->tasks);
+      script = arguments(next, bases, call->arg);
+      launch(next->kernel, call->arg, next->tasks, call->scratch);
     }
   }
   return true;
@@ -224,11 +238,12 @@ static bool run(const i64* script, Call* call) {
 
 // `program` begins with the number of bases, how many of them come from `arrays`, and where in a NumPy array
 // object its data pointer lies. Asking NumPy for the pointers would take longer than a small function runs.
-// It is called with the GIL held.
+// The workspace is the array after those. It is called with the GIL held.
 bool graphc_run(const i64* program, char* const* arrays) {
-  i64 bases[program[0]];
+  char* const workspace = *(char* const*)(arrays[program[1]] + program[2]);
+  i64* const bases = (i64*)(workspace + scratch_bytes);
   for (i64 i = 0; i < program[1]; ++i) bases[i] = *(const i64*)(arrays[i] + program[2]);
-  Call call = {bases, python.leave(), 0};
+  Call call = {workspace, bases, bases + program[0], python.leave(), 0};
   const bool finished = run(program + 3, &call);
   python.enter(call.thread);
   return finished;
