@@ -84,7 +84,7 @@ def _compiler() -> Finding:
     fix = _by_system(_COMPILERS) + ", or name one in $CC"
     if command := find_compiler():
         return _tool("C compiler", command, r".+", fix)
-    return Finding("C compiler", "missing", "so functions run on NumPy, which is much slower", fix)
+    return Finding("C compiler", "missing", "so what is not cached runs on NumPy, which is much slower", fix)
 
 
 def _vectors() -> Finding:

@@ -122,8 +122,9 @@ def test_auto_takes_the_gpu():
     assert "[2. 4.] cuda:0" in run_python("-c", SCRIPT, flags="device=auto").stdout
 
 
-def test_without_a_compiler_it_warns_and_runs_on_numpy():
-    done = run_python("-c", SCRIPT, flags="device=cpu", environment={"CC": "no-such-compiler"})
+def test_without_a_compiler_it_warns_and_runs_on_numpy(tmp_path):
+    flags = f"device=cpu,cache_dir={tmp_path}"
+    done = run_python("-c", SCRIPT, flags=flags, environment={"CC": "no-such-compiler"})
     assert "[2. 4.] numpy" in done.stdout and "mul on NumPy" in done.stdout
     assert done.stderr.count("no C compiler was found") == 1
 

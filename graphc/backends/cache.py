@@ -3,6 +3,8 @@
 An entry is named by a hash of all that went into it. It appears by atomic rename, so no lock is needed,
 and it ends in a checksum, so a damaged one is built again instead of being loaded. Callers get the bytes
 that were checked, and so do not depend on what happens to the file afterwards.
+
+The first digits of a name leave the compiler out. So a machine that has none can still find the entry.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from graphc.backends import eviction, scratch, trust
 from graphc.settings import config
 
 _CHECKSUM = hashlib.sha256().digest_size
+_DIGITS, _WITHOUT_TOOL = 40, 20  # of a name
 
 
 class Entry(NamedTuple):
@@ -73,9 +76,24 @@ def tool_identity(program: str) -> str:
     return f"{path} {stat.st_size} {stat.st_mtime_ns}"
 
 
-def find(suffix: str, ingredients: Sequence[str]) -> Entry | None:
-    """The entry made from `ingredients`: source, flags, compiler and target."""
-    path = folder() / _name(suffix, ingredients)
+def find(suffix: str, ingredients: Sequence[str], tool: Sequence[str] = ()) -> Entry | None:
+    """The entry that `tool`, a compiler, made from `ingredients`: source, flags and target."""
+    return _entry(_name(suffix, ingredients, tool))
+
+
+def find_from_any_tool(suffix: str, ingredients: Sequence[str]) -> Entry | None:
+    """For when no compiler is installed. Of several entries, the one that was used last."""
+    start, used = _digest(ingredients)[:_WITHOUT_TOOL], {}
+    with suppress(OSError):
+        for name in os.listdir(folder()):
+            if name.startswith(start) and name.endswith(suffix):
+                with suppress(FileNotFoundError):  # another process has just removed it
+                    used[name] = (folder() / name).stat().st_mtime_ns
+    return next(filter(None, map(_entry, sorted(used, key=used.__getitem__, reverse=True))), None)
+
+
+def _entry(name: str) -> Entry | None:
+    path = folder() / name
     try:
         stored = _read(trusted_folder() / path.name)
         if stored[-_CHECKSUM:] == _checksum(path.name, code := stored[:-_CHECKSUM]):
@@ -99,12 +117,14 @@ def _read(path: Path) -> bytes:
         os.close(descriptor)
 
 
-def cached(suffix: str, ingredients: Sequence[str], build: Callable[[], bytes]) -> Entry:
+def cached(
+    suffix: str, ingredients: Sequence[str], build: Callable[[], bytes], tool: Sequence[str] = ()
+) -> Entry:
     """As `find`, but `build` runs on a miss."""
-    if entry := find(suffix, ingredients):
+    if entry := find(suffix, ingredients, tool):
         return entry
     try:
-        entry = Entry(folder() / (name := _name(suffix, ingredients)), build())
+        entry = Entry(folder() / (name := _name(suffix, ingredients, tool)), build())
     except OSError as error:
         if scratch.says_full(str(error)) or scratch.is_full():
             raise scratch.no_room(str(error)) from None
@@ -114,9 +134,14 @@ def cached(suffix: str, ingredients: Sequence[str], build: Callable[[], bytes]) 
     return entry
 
 
-def _name(suffix: str, ingredients: Sequence[str]) -> str:
+def _name(suffix: str, ingredients: Sequence[str], tool: Sequence[str]) -> str:
+    whole = _digest([*ingredients, *tool])
+    return _digest(ingredients)[:_WITHOUT_TOOL] + whole[_WITHOUT_TOOL:_DIGITS] + suffix
+
+
+def _digest(ingredients: Sequence[str]) -> str:
     text = "\0".join(ingredients).encode(errors="surrogateescape")  # a compiler's path may be any bytes
-    return hashlib.sha256(text).hexdigest()[:40] + suffix
+    return hashlib.sha256(text).hexdigest()
 
 
 def _checksum(name: str, code: bytes) -> bytes:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu.compiler import find_compiler
+from graphc.backends.cpu.compiler import NO_COMPILER, find_compiler
 from graphc.backends.cpu.device import CpuDevice
 from graphc.backends.cpu.generator import CGenerator
 from graphc.backends.cuda.device import CudaDevice
 from graphc.backends.cuda.driver import gpu_count
 from graphc.backends.cuda.generator import CudaGenerator, usable_precision
-from graphc.backends.cuda.gpu import Gpu
+from graphc.backends.cuda.gpu import Gpu, installation
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.cuda.tuner import Tuner
 from graphc.backends.program import Device
@@ -51,6 +51,7 @@ def take_gpu_in_turn(turn: int) -> None:
 @cache
 def _automatic(precision: str, turn: int) -> Choice:
     try:
+        installation(needs_nvcc=True)  # or code that is not cached would fail, where the CPU can run it
         return choose("cuda", precision)
     except DeviceError as error:
         fallback = choose("cpu")
@@ -71,11 +72,15 @@ def _choose(name: str, precision: str) -> Choice:
         return choose(name)  # only a GPU has a use for less
     if name == "numpy":
         return Choice(None)
-    if compiler := find_compiler():
-        return Choice(CpuDevice(compiler))
-    reason = "no C compiler was found ($CC, cc, gcc or clang)"
-    warnings.warn(f"graphc runs on NumPy, which is much slower: {reason}", stacklevel=1)
-    return Choice(None, reason)
+    device = CpuDevice(find_compiler())
+    return Choice(device) if device.compiler or device.has_cached_runtime() else for_lack_of_compiler()
+
+
+@cache
+def for_lack_of_compiler() -> Choice:
+    """What runs C that is not in the cache. It warns once."""
+    warnings.warn(f"graphc runs on NumPy, which is much slower: {NO_COMPILER}", stacklevel=1)
+    return Choice(None, NO_COMPILER)
 
 
 def generator_for(target: str, precision: str) -> Generator | None:

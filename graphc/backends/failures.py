@@ -13,6 +13,13 @@ _UNNAMED = re.compile(r"<stdin>|\bkernel\.cu\b")  # what cc and PyCUDA call thei
 _FIRST_ERROR = re.compile(rf"(?:{_UNNAMED.pattern})[:(](\d+)\b.*\berror\b")
 
 
+class NotCached(CompileError):
+    """No compiler is installed, and the cache lacks the code."""
+
+    def __init__(self, missing: str) -> None:
+        super().__init__(f"{missing}, and the cache does not have this code")
+
+
 class Refused(CompileError):
     def __init__(self, cause: str, message: str = "", source: str = "") -> None:
         super().__init__(cause)

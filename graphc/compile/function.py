@@ -80,7 +80,7 @@ class Function:
     @property
     def device(self) -> str:
         """Where calls run: "cuda:N", "cpu" or "numpy". Asking opens the device."""
-        return self.maker.choice.name
+        return self.maker.latest_choice.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for parameter, trains in self._definition.assumed:
@@ -118,6 +118,7 @@ class Function:
         return dict(zip(self._form, results, strict=True)) if isinstance(self._form, list) else results
 
     def _run(self, values: Values) -> list[Any]:
+        self.maker.setup.fallback.taken = False
         return self._commit(self._region.run(values, self.maker.choice.device))
 
     def _commit(self, results: list[Any]) -> list[Any]:

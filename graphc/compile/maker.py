@@ -9,7 +9,7 @@ from typing import Any
 
 from graphc.backends.codegen import Generator
 from graphc.backends.cuda.foreign import ForeignArray
-from graphc.backends.devices import Choice, choose, generator_for
+from graphc.backends.devices import Choice, choose, for_lack_of_compiler, generator_for
 from graphc.backends.program import Program
 from graphc.compile.definition import Definition
 from graphc.compile.description import Description, SizesOf, Target
@@ -36,6 +36,10 @@ class Maker:
     @cached_property
     def choice(self) -> Choice:
         return choose(self.device_name, self.setup.precision)
+
+    @property
+    def latest_choice(self) -> Choice:
+        return for_lack_of_compiler() if self.setup.fallback.taken else self.choice
 
     @cached_property
     def roles(self) -> list[str]:
@@ -88,8 +92,8 @@ class Maker:
     def _target(self, name: str | None) -> Target:
         if name is None:
             with suppress(DeviceError):  # the plan for a GPU needs none
-                if not (device := self.choice.device):
-                    return Target("numpy", None, None, self.choice.reason)
+                if not (device := self.latest_choice.device):
+                    return Target("numpy", None, None, self.latest_choice.reason)
                 make = partial(device.program, tune=False)
                 return Target(device.name, device.language, make, self.choice.reason, device.model)
             name = "cuda:0" if self.device_name == "cuda" else self.device_name

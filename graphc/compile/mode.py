@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -71,6 +71,13 @@ def chosen(mode: Any) -> Mode:
     return Mode(nan_guard=name == "nan_guard", debug=name == "debug", without=without)
 
 
+@dataclass
+class Fallback:
+    """Whether a part of the latest call ran on NumPy, for lack of a compiler and of cached code."""
+
+    taken: bool = False
+
+
 @dataclass(frozen=True)
 class Setup:
     """What each part of a function is told."""
@@ -78,6 +85,7 @@ class Setup:
     mode: Mode = Mode()
     precision: str = "float32"
     timed: bool = False
+    fallback: Fallback = field(default_factory=Fallback, compare=False)
 
     def pipeline(self) -> Pipeline:
         # Debug mode runs each rewrite by itself, at sizes for which a guess would have been given up.

@@ -12,7 +12,8 @@ import numpy as np
 from graphc.activity import activity
 from graphc.backends import room
 from graphc.backends.codegen import Generator
-from graphc.backends.failures import Refused
+from graphc.backends.devices import for_lack_of_compiler
+from graphc.backends.failures import NotCached, Refused
 from graphc.backends.program import Device, Program, assemble
 from graphc.compile import timing
 from graphc.compile.garbage import collected_later, note_held
@@ -22,6 +23,7 @@ from graphc.compile.refusal import blamed
 from graphc.compile.shortage import check_tensors
 from graphc.compile.values import Runner, Values, on_host
 from graphc.debug.nans import Guarded
+from graphc.graph.errors import DeviceError
 from graphc.graph.evaluate import Evaluator, Run, run_node
 from graphc.graph.locks import new_lock
 from graphc.graph.report import counted
@@ -149,6 +151,11 @@ class Planner:
                 executable = device.load(program, self._kept)
         except Refused as error:
             raise blamed(error, program, self.groups) from None
+        except NotCached as error:
+            if device.memory != "host":
+                raise DeviceError(f"{device.name}: {error.cause}") from None
+            self._history = self._history.after(sizes)  # later plans are then those that a compiler would see
+            return self._falling_back(sizes)
         returned, inputs, commit = probes.count + self._returned, program.inputs, self._commit
         self._history = self._history.after(sizes)
         if not self._runners:  # later plans share the first one's memory
@@ -166,6 +173,16 @@ class Planner:
             return executable(given, returned, into, commit)
 
         return probes.around(run)
+
+    def _falling_back(self, sizes: tuple[int, ...]) -> Runner:
+        for_lack_of_compiler()  # for its warning
+        on_numpy = self._plan(sizes, None)
+
+        def run(values: Values, into: Sequence[Any] = ()) -> list[Stored]:
+            self.setup.fallback.taken = True
+            return on_numpy(values, into)
+
+        return run
 
     def _on_numpy(self, shapes: Shapes) -> Runner:
         def timed(node: Apply, inputs: Sequence[Array]) -> list[Array]:

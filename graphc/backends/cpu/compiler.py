@@ -16,7 +16,7 @@ from pathlib import Path
 from graphc.backends import cache
 from graphc.backends.cpu.host import host, thread_count
 from graphc.backends.cpu.loader import load
-from graphc.backends.failures import failure
+from graphc.backends.failures import NotCached, failure
 
 # Nothing here changes a value: no -ffast-math, and multiply-adds only where the source asks for them.
 _FLAGS = (
@@ -31,12 +31,16 @@ _GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fno-thread-jumps -fno-tree-pre 
 _GCC_FLAGS += " -fno-delete-null-pointer-checks"
 _FUNCTIONS_PER_UNIT = 8
 
+NO_COMPILER = "no C compiler was found ($CC, cc, gcc or clang)"
+
+
+def _named_command() -> list[str]:
+    return shlex.split(os.environ.get("CC", ""))
+
 
 def find_compiler() -> list[str] | None:
     """The command in $CC, or else the first of cc, gcc and clang."""
-    for command in (
-        [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else (["cc"], ["gcc"], ["clang"])
-    ):
+    for command in [named] if (named := _named_command()) else (["cc"], ["gcc"], ["clang"]):
         if program := shutil.which(command[0]):
             return [program, *command[1:]]
     return None
@@ -54,8 +58,17 @@ def command_line(compiler: Sequence[str]) -> list[str]:
     return command
 
 
-def load_library(compiler: list[str], source: str, functions: Sequence[str] = ()) -> ctypes.CDLL:
-    """`source` ends with `functions`. If they are many, each processor compiles a share."""
+def load_library(compiler: list[str] | None, source: str, functions: Sequence[str] = ()) -> ctypes.CDLL:
+    """`source` ends with `functions`. If they are many, each processor compiles a share.
+
+    With no compiler, what any compiler made with the same options will do.
+    """
+    options = [word for word in compiler or _named_command() if word.startswith("-")]
+    ingredients = [source, *options, _FLAGS, _GCC_FLAGS, host().identity]
+    if not compiler:
+        if not (entry := cache.find_from_any_tool(".so", ingredients)):
+            raise NotCached(NO_COMPILER)
+        return load(entry.code)
     command = command_line(compiler)
 
     def run(arguments: Sequence[str], text: str = "") -> None:
@@ -78,5 +91,4 @@ def load_library(compiler: list[str], source: str, functions: Sequence[str] = ()
                 run([*units, "-o", library, "-lm"])
             return Path(library).read_bytes()
 
-    entry = cache.cached(".so", [source, *command, cache.tool_identity(compiler[0]), host().identity], build)
-    return load(entry.code)
+    return load(cache.cached(".so", ingredients, build, [*command, cache.tool_identity(compiler[0])]).code)

@@ -22,6 +22,7 @@ from graphc.backends.cpu.generator import CGenerator
 from graphc.backends.cpu.host import host, thread_count
 from graphc.backends.cpu.loader import unload
 from graphc.backends.cpu.results import LARGE, Results, aligned_bytes
+from graphc.backends.failures import NotCached
 from graphc.backends.program import FIRST_INPUT, Commit, FailedStep, NoRoom, Program
 from graphc.backends.script import Banded, Check, Item, Launch, Repeat
 from graphc.graph.shared import Storage, Stored, dense
@@ -39,7 +40,8 @@ class CpuDevice:
     memory = "host"
     language = "c"
 
-    def __init__(self, compiler: list[str]) -> None:
+    def __init__(self, compiler: list[str] | None) -> None:
+        """With no compiler, it runs only what is in the cache."""
         self.compiler, self.model = compiler, host().model
         self.has_pool = False
         os.register_at_fork(after_in_child=lambda: setattr(self, "has_pool", False))
@@ -52,6 +54,12 @@ class CpuDevice:
         python = api.PyEval_SaveThread, api.PyEval_RestoreThread, api.PyErr_CheckSignals
         library.graphc_start(*python, workspace.SCRATCH_BYTES)
         return library
+
+    def has_cached_runtime(self) -> bool:
+        try:
+            return bool(self.runtime)
+        except NotCached:
+            return False
 
     def size_pool(self) -> None:
         """At the first call of a process, since a forked worker may first narrow its affinity."""

@@ -7,7 +7,7 @@ import shutil
 
 from graphc.backends import cache
 from graphc.backends.cuda.wheels import in_wheel
-from graphc.backends.failures import failure
+from graphc.backends.failures import NotCached, failure
 
 # Multiply-adds only where the source asks for them, so that fusion does not change a value.
 # Uncompressed, the PTX beside the machine code can be read by any tool.
@@ -27,8 +27,20 @@ def find_nvcc() -> str | None:
     return shutil.which(str(wheel[0])) if wheel else None
 
 
-def compile_image(nvcc: str, source: str, architecture: str) -> bytes:
-    """A fat binary with machine code for `architecture`, and PTX for any later one."""
+def compile_image(nvcc: str | None, source: str, architecture: str) -> bytes:
+    """A fat binary with machine code for `architecture`, and PTX for any later one.
+
+    With no nvcc, what any nvcc made will do.
+    """
+    flags = [
+        os.environ.get(name, "")
+        for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYCUDA_DEFAULT_NVCC_FLAGS")
+    ]
+    ingredients = [source, architecture, *OPTIONS, *flags]
+    if not nvcc:
+        if not (entry := cache.find_from_any_tool(".fatbin", ingredients)):
+            raise NotCached(NO_NVCC)
+        return entry.code
 
     def build() -> bytes:
         import pycuda.compiler
@@ -48,10 +60,4 @@ def compile_image(nvcc: str, source: str, architecture: str) -> bytes:
             raise failure(nvcc, error.stderr or str(error), source, ".cu") from None
         return image
 
-    flags = [
-        os.environ.get(name, "")
-        for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYCUDA_DEFAULT_NVCC_FLAGS")
-    ]
-    return cache.cached(
-        ".fatbin", [source, architecture, *OPTIONS, *flags, cache.tool_identity(nvcc)], build
-    ).code
+    return cache.cached(".fatbin", ingredients, build, [cache.tool_identity(nvcc)]).code

@@ -32,7 +32,7 @@ class CudaDevice:
         if config.tune == "off":
             return build(CudaGenerator(self._precision))
         program = build(CudaGenerator(self._precision, choices := Choices(self._tuner)))
-        if tune and self._tuner.tune(choices.open):
+        if tune and self.gpu.nvcc and self._tuner.tune(choices.open):
             return build(CudaGenerator(self._precision, Choices(self._tuner)))
         return program
 

@@ -20,7 +20,7 @@ from graphc.graph.errors import DeviceError
 _FORKED = "CUDA cannot be used after a fork; start processes with the 'spawn' method"
 
 
-def _installation() -> tuple[Any, str]:
+def installation(needs_nvcc: bool = False) -> tuple[Any, str | None]:
     """PyCUDA's driver module, and nvcc. The error names all that is missing."""
     missing = []
     try:
@@ -33,18 +33,18 @@ def _installation() -> tuple[Any, str]:
         too_new = "undefined symbol: cu" in str(error)
         advice = "it needs a newer driver" if too_new else "`graphc build-pycuda` installs it"
         missing.append(f"PyCUDA cannot be imported ({error}); {advice}")
-    if not (nvcc := find_nvcc()):
+    if not (nvcc := find_nvcc()) and (missing or needs_nvcc):  # cached code runs without it
         missing.append(NO_NVCC)
-    if missing or not nvcc:
-        raise DeviceError("; ".join(missing))
+    if missing:
+        raise DeviceError(f"CUDA is not available: {'; '.join(missing)}")
     return pycuda.driver, nvcc
 
 
 class Gpu:
     def __init__(self, number: int) -> None:
         """Raises a `DeviceError` that says why it cannot be used."""
+        self.driver, self.nvcc = installation()
         try:
-            self.driver, self.nvcc = _installation()
             self._open(number)
         except DeviceError as error:
             raise DeviceError(f"CUDA is not available: {error}") from None
@@ -66,7 +66,8 @@ class Gpu:
                 raise DeviceError(f"there is no GPU number {number}; {count} found")
             card, attributes = self.driver.Device(number), self.driver.device_attribute
             major, minor = card.compute_capability()
-            self._release, self.architecture = matched(self.nvcc, 10 * major + minor, driver_version())
+            toolkit = matched(self.nvcc, 10 * major + minor, driver_version())
+            self.nvcc_identity, self._release, self.architecture = toolkit
             self.model: str = card.name()
             self.shared_bytes: int = card.get_attribute(attributes.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
             self.most_blocks: int = card.get_attribute(attributes.MAX_GRID_DIM_X)
@@ -129,7 +130,7 @@ class Gpu:
         except self.driver.Error as error:
             self.wait()  # an earlier kernel's fault is the likelier cause, and this reports it
             raise DeviceError(
-                f"{self.name} cannot load code for {self.architecture} ({error}). {self.nvcc} is of CUDA "
-                f"{self._release} and the driver is for CUDA {driver_version()}; install a driver that is "
-                "at least as new as nvcc"
+                f"{self.name} cannot load code for {self.architecture} ({error}). {self.nvcc or 'nvcc'} is "
+                f"of CUDA {self._release} and the driver is for CUDA {driver_version()}; install a driver "
+                "that is at least as new as nvcc"
             ) from None

@@ -6,9 +6,11 @@ import json
 import re
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from graphc.backends import cache
+from graphc.backends.cuda.compiler import NO_NVCC
 from graphc.graph.errors import DeviceError
 
 _FIRST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
@@ -65,16 +67,26 @@ class Toolkit:
         return f"sm_{max(earlier)}"
 
 
-def matched(nvcc: str, architecture: int, driver: Version) -> tuple[str, str]:
-    """nvcc's version and its target. They are cached, so a warm start runs nothing; a refusal is not."""
+def matched(nvcc: str | None, architecture: int, driver: Version) -> tuple[str, str, str]:
+    """nvcc's identity, version and target. They are cached, so a warm start runs nothing; a refusal is not.
 
-    def ask() -> bytes:
-        toolkit = Toolkit.of(nvcc)
-        return json.dumps([str(toolkit.version), toolkit.target(architecture, driver)]).encode()
+    With no nvcc, they are those of the last one that served such a GPU and driver.
+    """
 
-    key = [cache.tool_identity(nvcc), str(architecture), str(driver)]
-    version, target = json.loads(cache.cached(".toolkit", key, ask).code)
-    return version, target
+    def ask(program: str) -> bytes:
+        toolkit = Toolkit.of(program)
+        answers = cache.tool_identity(program), str(toolkit.version), toolkit.target(architecture, driver)
+        return json.dumps(answers).encode()
+
+    key = [str(architecture), str(driver)]
+    if nvcc:
+        entry = cache.cached(".toolkit", key, partial(ask, nvcc), [cache.tool_identity(nvcc)])
+    elif earlier := cache.find_from_any_tool(".toolkit", key):
+        entry = earlier
+    else:
+        raise DeviceError(NO_NVCC)
+    identity, version, target = json.loads(entry.code)
+    return identity, version, target
 
 
 def _ask(nvcc: str, option: str) -> str:

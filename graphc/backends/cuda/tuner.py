@@ -67,7 +67,7 @@ class Tuner:
 
     def key(self, product: Product) -> tuple[str, ...]:
         gpu, fused = self._gpu, epilogue_of(product.site)
-        machine = (gpu.model, gpu.architecture, cache.tool_identity(gpu.nvcc), self._libraries.versions())
+        machine = (gpu.model, gpu.architecture, gpu.nvcc_identity, self._libraries.versions())
         hook = f"bias {bool(fused.bias)}" if fused else "hook"
         return (*machine, CudaGenerator.fingerprint(), product.geometry, hook)
 
