@@ -1,5 +1,6 @@
 """A sample of the random graphs, proof that they can fail, and the right values for what they have found."""
 
+import re
 import subprocess
 import sys
 
@@ -9,9 +10,12 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.backends import spelling
+from graphc.backends.codegen import Generator
+from graphc.backends.cpu.compiler import find_compiler
+from graphc.backends.cpu.host import host
 from graphc.graph.types import INTEGERS
 from tests import support
-from tests.fuzz import sanitisers
+from tests.fuzz import poison, sanitisers
 from tests.fuzz.arrays import HOLDERS
 from tests.fuzz.batch import Batch
 
@@ -52,6 +56,53 @@ def test_a_planted_wrong_rule_is_caught(rule):
 def test_a_planted_wrong_kernel_is_caught(monkeypatch):
     monkeypatch.setitem(spelling._INLINE, "maximum", "{0} > {1} ? {0} : {1}")  # it loses a NaN
     assert any(Batch(range(n, n + 20), "cpu").check(resized=False) for n in range(0, 400, 20))
+
+
+def plant(monkeypatch, template, pattern, replacement):
+    """Changes the first match in each kernel whose template's name begins so."""
+    named = Generator._named
+
+    def changed(generator, name, text):
+        text = re.sub(pattern, replacement, text, count=1) if name.startswith(template) else text
+        return named(generator, name, text)
+
+    monkeypatch.setattr(Generator, "_named", changed)
+
+
+@pytest.mark.parametrize("where", ["result", "state", "arena"])
+def test_poison_shows_a_dropped_write_of_zeros(native, monkeypatch, where):
+    plant(monkeypatch, "map" if where != "arena" else "running", r"\) \{\n", ") { return;\n")
+    x, w = T.dvector("x"), graphc.shared(np.zeros(3))
+    y = T.cumsum(x).sum() if where == "arena" else x * 2
+    f = graphc.function([x], y, updates={w: x * 3} if where == "state" else None, device=native)
+    for byte in (poison.NAN, poison.HUGE):
+        with poison.poisoned(byte):
+            got = f(np.zeros(50))
+        got = w.get_value() if where == "state" else got
+        assert (np.isnan(got) if byte == poison.NAN else got > 1e280).all()
+
+
+def test_poison_shows_a_product_that_leaves_its_scratch_unwritten(monkeypatch):
+    plant(monkeypatch, "contraction", r"tile_\w+\(row.*", "")
+    x, zeros = T.fmatrix("x"), np.zeros((400, 400), "float32")
+    f = graphc.function([x], x.dot(x), device="cpu")
+    f(zeros)  # which starts the workers
+    with poison.poisoned(poison.NAN):
+        assert np.isnan(f(zeros)).all()
+
+
+def test_a_planted_partial_write_is_caught(monkeypatch):
+    plant(monkeypatch, "rows", "flat < last", "flat < last - 1")
+    assert any(Batch([seed], "cpu").check(resized=False) for seed in range(17, 40))
+
+
+@pytest.mark.sweep
+def test_the_fuzzer_says_which_compiler_and_vectors_it_used():
+    if "avx2" not in host().identity:
+        pytest.skip("it chooses among x86's vector sets")
+    options = "--graphs", 4, "--batch", 2, "--jobs", 2, "--cc", find_compiler()[0], "--vectors", "sse2"
+    printed = support.run_python("-m", "tests.fuzz", *options).stdout
+    assert ", SSE2, 128-bit tiles" in printed and "4 graphs" in printed
 
 
 @pytest.mark.sweep

@@ -5,11 +5,13 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 import traceback
 from collections import Counter
+from multiprocessing.connection import wait
 
 import graphc
-from tests.fuzz import sanitisers
+from tests.fuzz import sanitisers, targets
 from tests.fuzz.batch import Batch
 
 
@@ -20,6 +22,9 @@ def options():
     parser.add_argument("--graphs", type=int, default=5000)
     parser.add_argument("--batch", type=int, default=20, help="graphs in one function")
     parser.add_argument("--resize", type=int, default=3, help="sizes vary in one of this many batches")
+    parser.add_argument("--jobs", type=int, default=1, help="batches at a time, each in its own process")
+    parser.add_argument("--cc", help="the C compiler, in place of $CC")
+    parser.add_argument("--vectors", choices=targets.VECTORS, help="in place of the processor's widest")
     parser.add_argument("--sanitise", action="store_true", help="with AddressSanitizer and UBSan")
     parser.add_argument("--show", action="store_true", help="print each graph that has a fault")
     return parser.parse_args()
@@ -33,41 +38,53 @@ def work(seeds, given, answer):
             graphc.debugprint(case.results)
         answer.send((faults, batch.counts))
     except Exception:
-        answer.send(([(f"{seeds[0]} to {seeds[-1]}", traceback.format_exc())], Counter()))
+        answer.send(failed(seeds, traceback.format_exc()))
 
 
-def in_a_child(seeds, given):
-    """So that a crash is one more finding."""
-    ours, theirs = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=work, args=(seeds, given, theirs))
-    child.start()
-    theirs.close()
-    try:
-        return ours.recv()
-    except EOFError:
-        return [(f"{seeds[0]} to {seeds[-1]}", "the process died")], Counter()
-    finally:
-        child.join()
+def failed(seeds, how):
+    return [(f"{seeds[0]} to {seeds[-1]}", how)], Counter()
+
+
+def in_children(batches, given):
+    """Each batch's faults and counts. It has a process of its own, so that a crash is one more finding."""
+    waiting, running = batches[::-1], {}
+    while waiting or running:
+        while waiting and len(running) < max(1, given.jobs):
+            seeds, (ours, theirs) = waiting.pop(), multiprocessing.Pipe()
+            child = multiprocessing.get_context("fork").Process(target=work, args=(seeds, given, theirs))
+            child.start()
+            theirs.close()
+            running[ours] = child, seeds
+        for ours in wait(list(running)):
+            child, seeds = running.pop(ours)
+            try:
+                yield ours.recv()
+            except EOFError:
+                yield failed(seeds, "the process died")
+            child.join()
 
 
 def main():
-    given, totals = options(), Counter()
+    given, totals, start = options(), Counter(), time.monotonic()
     if given.sanitise and "ASAN_OPTIONS" not in os.environ:
+        targets.use_compiler(given.cc)
         os.execve(sys.executable, sys.orig_argv, sanitisers.environment())
     if given.sanitise:
         sanitisers.fence_intermediates()
+    else:
+        targets.use_compiler(given.cc)
+    if given.device == "cpu":
+        targets.use_vectors(given.vectors)
+        print(targets.described(), flush=True)
     seeds = range(given.first, given.first + given.graphs)
+    batches = [seeds[start : start + given.batch] for start in range(0, len(seeds), given.batch)]
     with tempfile.TemporaryDirectory() as graphc.config.cache_dir:
-        for start in range(0, len(seeds), given.batch):
-            faults, counts = in_a_child(seeds[start : start + given.batch], given)
+        for faults, counts in in_children(batches, given):
             totals += counts + Counter(faults=len(faults))
             for seed, fault in faults:
                 print(f"graph {seed}: {fault}", flush=True)
-    print(
-        ", ".join(
-            f"{totals[name]} {name}" for name in ("graphs", "results", "errors", "stabilised", "faults")
-        )
-    )
+    names = "graphs", "results", "errors", "stabilised", "faults"
+    print(", ".join(f"{totals[name]} {name}" for name in names), f"in {time.monotonic() - start:.0f} s")
     return bool(totals["faults"])
 
 

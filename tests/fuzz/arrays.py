@@ -6,6 +6,8 @@ from graphc.graph.types import DTYPES
 
 # Empty axes, ones, primes, and both sides of a vector's and a warp's width.
 _SIZES = {0: 1, 1: 4, 2: 5, 3: 6, 4: 4, 5: 5, 7: 4, 8: 2, 13: 2, 16: 2, 17: 2, 31: 1, 33: 1, 67: 1, 257: 1}
+# A few vectors long, with or without a rest: loops that a compiler unrolls in whole or in part.
+MIDDLE = [9, 10, 12, 18, 20, 24, 36, 48, 64, 100]
 
 
 def choice(rng, items):

@@ -7,7 +7,7 @@ import numpy as np
 import graphc
 from graphc.graph.evaluate import run_node
 from graphc.rewrite import Pipeline
-from tests.fuzz import arrays
+from tests.fuzz import arrays, poison
 from tests.fuzz.case import Case
 from tests.fuzz.oracle import as_written, disagreement
 
@@ -29,7 +29,7 @@ class Batch:
     def check(self, resized):
         """The faults found. With `resized`, sizes come to vary, which costs a second compilation."""
         first = [case.first() for case in self.cases]
-        self._call(first)
+        self._call(first, poison.NAN)
         for case in self.cases:
             self._must_fail(first, case, case.spoiled())
         second = []
@@ -38,7 +38,7 @@ class Batch:
             second.append(next((call for call in calls if isinstance(call.expected, list)), usual))
             if resized:
                 self._must_fail(first, case, calls[0])
-        self._call(second)
+        self._call(second, poison.HUGE)
         if any(result.tobytes() != bits for result, bits in self._earlier):
             self.faults.append((self.cases[0].seed, "a later call changed an earlier result"))
         return self.faults
@@ -54,11 +54,12 @@ class Batch:
                     arguments.append(held)
         return arguments
 
-    def _call(self, calls):
+    def _call(self, calls, byte):
         arguments = self._arguments(calls)
         before = [x.tobytes() for x in arguments]
         try:
-            results = iter(self.function(*arguments))
+            with poison.poisoned(byte):
+                results = iter(self.function(*arguments))
         except graphc.GraphError as error:
             self.faults.append((self.cases[0].seed, f"in this batch, NumPy does not give {error!r}"))
             return
@@ -90,7 +91,8 @@ class Batch:
         self.counts["errors"] += 1
         calls = [call if own is case else other for own, other in zip(self.cases, usual, strict=True)]
         try:
-            self.function(*self._arguments(calls))
+            with poison.poisoned(poison.HUGE):
+                self.function(*self._arguments(calls))
             self.faults.append((case.seed, f"no error, where NumPy gives {call.expected!r}"))
             return
         except graphc.GraphError as error:

@@ -8,8 +8,10 @@ import numpy as np
 import graphc
 import graphc.tensor as T
 from graphc.graph.traversal import leaves, toposort
-from tests.fuzz import arrays, moves
+from tests.fuzz import arrays, moves, views
 from tests.fuzz.oracle import as_written
+
+_MOVES = [*moves.WEIGHTED, *views.WEIGHTED]
 
 
 class Call(NamedTuple):
@@ -21,17 +23,20 @@ class Case:
     def __init__(self, seed):
         self.seed, self.rng = seed, np.random.default_rng(seed)
         self.leaves, self._values, self._drawers = [], [], []
-        self.pool, self.shapes = [], {}
+        self.pool, self.shapes, self.outputs = [], {}, []
         self.large = self.chance(0.08)  # enough for threads, sums in parts, bands and Winograd's method
-        self.sizes = [arrays.size(self.rng) for _ in range(3)]
+        middle = self.choice([0, 0, 0, 0.5, 1])
+        self.sizes = [
+            self.choice(arrays.MIDDLE) if self.chance(middle) else arrays.size(self.rng) for _ in range(3)
+        ]
         self.sizes[: 2 * self.large] = [
             self.choice([64, 100, 521, 1024, 4099]) for _ in range(2 * self.large)
         ]
         self._most = 600_000 if self.large else 20_000
         self._keep(self.new())
         for _ in range(self.between(3, 10) if self.chance(0.9) else 30):
-            self._grow(self.choice(moves.WEIGHTED))
-        self.outputs = [self.pool[-1], *(self.choice(self.pool) for _ in range(self.rng.integers(3)))]
+            self._grow(self.choice(_MOVES))
+        self.outputs += [self.pool[-1], *(self.choice(self.pool) for _ in range(self.rng.integers(3)))]
         for _ in range(self.choice([0, 0, 0, 0, 0, 1, 1, 1, 1, 2])):
             self._differentiate()
         self.updates = {x: self._update(x) for x in self.leaves if isinstance(x, graphc.SharedVariable)}
@@ -90,6 +95,12 @@ class Case:
         ones = [self.chance(0.25) for _ in shape][self.between(0, len(shape)) * self.chance(0.3) :]
         own = [1 if one else n for one, n in zip(ones, shape[len(shape) - len(ones) :], strict=True)]
         return self.new(own, dtype or (x.dtype if self.chance(0.6) else None), broadcastable=ones)
+
+    def shown(self, x):
+        """Makes it an output, since later moves could drop it, or bury it in a larger kernel."""
+        self.shape(x)  # an error here ends the move
+        self.outputs.append(x)
+        return x
 
     def _keep(self, x):
         if np.prod(np.maximum(self.shape(x), 1)) <= self._most and x.ndim <= 5:

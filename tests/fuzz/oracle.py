@@ -113,6 +113,8 @@ def disagreement(inputs, output, values, expected, got):
         return f"expected {output.dtype}, got {got!r}"
     if got.shape != expected.shape:
         return f"expected shape {expected.shape}, got {got.shape}"
+    if got.dtype.kind == "b" and (got.view("uint8") > 1).any():
+        return "a bool is neither 0 nor 1"
     gap, rng = _distance(expected, got), np.random.default_rng(0)
     wrong = gap > _tolerance(expected)
     for _ in range(_TRIES):

@@ -14,6 +14,8 @@ from graphc.plan.memory import ALIGNMENT
 
 _FLAGS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 
+fenced = False
+
 
 def environment():
     """For a new process, since the sanitiser has to be the first library that is loaded."""
@@ -29,6 +31,8 @@ def environment():
 
 def fence_intermediates():
     """An overrun inside their one allocation would go unseen, so put forbidden gaps between them."""
+    global fenced
+    fenced = True
     runtime = ctypes.CDLL(None)
 
     def apart(launches):

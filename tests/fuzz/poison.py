@@ -1,0 +1,67 @@
+"""Filling all memory that a call may take to be uninitialised: outputs, arenas and scratch.
+
+Otherwise a dropped or partial write can find zeros there, or the right answer from the call before.
+"""
+
+import ctypes
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from graphc.backends.cpu import workspace
+from graphc.backends.cpu.device import CpuExecutable
+from graphc.backends.cuda.memory import MemoryPool, Reserve, Workspace
+from tests.fuzz import sanitisers
+
+NAN = 0xFF  # in both float types. It survives a product with zero.
+HUGE = 0x7B  # about 1e36 or 1e286. It shows where a NaN is expected, or would be lost in a comparison.
+_MOST_THREADS = 256  # as in runtime.c
+
+
+@contextmanager
+def poisoned(byte):
+    def fill(array):
+        array.reshape(-1).view("uint8").fill(byte)
+        return array
+
+    def cpu_call(call, executable, *arguments):
+        table = (ctypes.c_void_p * _MOST_THREADS).in_dll(executable._device.runtime, "graphc_worker_scratch")
+        for scratch in filter(None, table):
+            ctypes.memset(scratch, byte, workspace.SCRATCH_BYTES)
+        outputs = [(over, lambda make=make: fill(make())) for over, make in executable._outputs]
+        with patch.object(executable, "_outputs", outputs):
+            return call(executable, *arguments)
+
+    def host_memory(take, *arguments):
+        return fill(take(*arguments))
+
+    def fill_gpu(address, size):
+        import pycuda.driver
+
+        if size:
+            pycuda.driver.memset_d8(address, byte, size)
+
+    def gpu_block(take, source, size):
+        fill_gpu((block := take(source, size)).address, size)
+        return block
+
+    def gpu_workspace(grow, space, on_device, pinned):
+        grow(space, on_device, pinned)
+        fill_gpu(space.address, on_device)
+        fill(space.pinned[:pinned])
+
+    hooks = [(CpuExecutable, "__call__", cpu_call), (workspace, "take", host_memory)]
+    hooks += [
+        (MemoryPool, "take", gpu_block),
+        (Reserve, "take", gpu_block),
+        (Workspace, "grow", gpu_workspace),
+    ]
+    if not sanitisers.fenced:  # that arena comes filled, and its gaps may not be touched
+        hooks.append((CpuExecutable, "_take_arena", host_memory))
+    with ExitStack() as stack:
+        for owner, name, hook in hooks:
+            stack.enter_context(patch.object(owner, name, _around(getattr(owner, name), hook)))
+        yield
+
+
+def _around(function, hook):
+    return lambda *arguments: hook(function, *arguments)
