@@ -26,7 +26,7 @@ def options():
     parser.add_argument("--cc", help="the C compiler, in place of $CC")
     parser.add_argument("--vectors", choices=targets.VECTORS, help="in place of the processor's widest")
     parser.add_argument("--sanitise", action="store_true", help="with AddressSanitizer and UBSan")
-    parser.add_argument("--show", action="store_true", help="print each graph that has a fault")
+    parser.add_argument("--show", action="store_true", help="print each fault in full, with its graph")
     return parser.parse_args()
 
 
@@ -82,7 +82,7 @@ def main():
         for faults, counts in in_children(batches, given):
             totals += counts + Counter(faults=len(faults))
             for seed, fault in faults:
-                print(f"graph {seed}: {fault}", flush=True)
+                print(f"graph {seed}: {fault if given.show else fault[:2000]}", flush=True)
     names = "graphs", "results", "errors", "stabilised", "faults"
     print(", ".join(f"{totals[name]} {name}" for name in names), f"in {time.monotonic() - start:.0f} s")
     return bool(totals["faults"])

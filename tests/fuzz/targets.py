@@ -38,7 +38,8 @@ def described():
     """From the compiler's own macros, so that it says what was compiled for and not what was asked for."""
     command = find_compiler()
     version = subprocess.check_output([*command, "--version"], text=True).splitlines()[0]
-    macros = subprocess.check_output([*command_line(command), "-dM", "-E", "-x", "c", os.devnull], text=True)
+    asking = [*command_line(command), "-w", "-dM", "-E", "-x", "c", os.devnull]
+    macros = subprocess.check_output(asking, text=True)
     names = {"AVX512F": "AVX-512", "AVX2": "AVX2", "AVX": "AVX", "SSE2": "SSE2", "ARM_NEON": "NEON"}
     vectors = next((name for macro, name in names.items() if f"__{macro}" in macros), "no vectors")
     return f"{version}, {vectors}, {8 * host.host().vector_bytes}-bit tiles, on {host.host().model}"
