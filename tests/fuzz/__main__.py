@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from multiprocessing.connection import wait
 
@@ -76,6 +77,7 @@ def main():
     if given.device == "cpu":
         targets.use_vectors(given.vectors)
         print(targets.described(), flush=True)
+    warnings.filterwarnings("ignore", "the float32 weights")  # the graphs mix dtypes on purpose
     seeds = range(given.first, given.first + given.graphs)
     batches = [seeds[start : start + given.batch] for start in range(0, len(seeds), given.batch)]
     with tempfile.TemporaryDirectory() as graphc.config.cache_dir:
