@@ -36,6 +36,8 @@ _INLINE = {
     "multiply_add": "MADD({}, {}, {})",
     "to_bfloat16": "to_bfloat16({})",
     "from_bfloat16": "__uint_as_float((u32){} << 16)",
+    "magnitude_bits": "to_bits({}) & 0x7fffffff",
+    "from_bits": "from_bits({})",
     "rectify_grad": "{1} > 0 ? {0} : 0",
     "relu_mask": "{0} > 0 ? 2 : {0} == 0 ? 1 : 0",
     "relu_grad": "{1} > 0 ? {0} * ({1} / 2) : 0",

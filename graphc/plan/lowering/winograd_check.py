@@ -20,6 +20,7 @@ from functools import reduce
 from graphc.graph.sizes import Shape, Size, atomic, ceil_div, minimum, product
 from graphc.plan.expr import (
     Buffer,
+    Call,
     Expr,
     Fold,
     Literal,
@@ -43,7 +44,7 @@ from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism, Probe, once, reduction_kernels
 from graphc.plan.lowering.pool import nearest
 
-_DTYPE = "float32"
+_DTYPE, _BITS = "float32", "int32"
 _MOST_SPREAD = 32  # of a tile's magnitude over a window's. It keeps the error under 1e-3 of the window's sum.
 _HEADROOM = 2.0**14  # on each factor, so that a magnitude overflows before a transform could
 _SAMPLE = 256  # elements, which nearly always show both signs
@@ -76,7 +77,12 @@ def _greatest(values: Sequence[Expr]) -> Expr:
 
 
 def _magnitude(value: Expr) -> Expr:
-    return call("abs", value) * _number(_HEADROOM)
+    """The bits of `abs(value)`. As integers they keep their order, with NaN last, and need no branch."""
+    return Call(_BITS, "magnitude_bits", [value])
+
+
+def _float(magnitude: Expr) -> Expr:
+    return Call(_DTYPE, "from_bits", [magnitude])
 
 
 class _Flag:
@@ -113,12 +119,12 @@ class Check:
         """Returns a factor for each result of each tile: 0 if its window holds only zeros, or else 1."""
         weight = self._channel_magnitudes(w)
         cells = self._cells(x, self._pixel_magnitudes(x, weight), self._step + self._taps - 1)
-        whole, step, taps = _greatest([cell for row in cells for cell in row]), self._step, self._taps
+        whole, step, taps = _float(_greatest([cell for row in cells for cell in row])), self._step, self._taps
         across = [[_greatest(row[j : j + taps]) for j in range(step)] for row in cells]
         factors, shape = Buffer(_DTYPE, self._tile.extent * step * step), (*self._grid, step, step)
         stores, fine = [], call("lt", whole, _number(math.inf))
         for i, j in ((i, j) for i in range(step) for j in range(step)):
-            window = _greatest([row[j] for row in across[i : i + taps]])
+            window = _float(_greatest([row[j] for row in across[i : i + taps]]))
             exists = both(*(self._line(axis, n, self._maps[2 + axis], 0)[1] for axis, n in enumerate((i, j))))
             counts = where(exists, call("gt", window, _number(0)))
             close = call("le", whole, window * _number(_MOST_SPREAD))
@@ -138,13 +144,14 @@ class Check:
         cells = self._cells(x, self._pixel_magnitudes(x), step + taps - 1)
         slopes = self._cells(g, self._pixel_magnitudes(g), step)
         places = [(i, j) for i in range(step) for j in range(step)]
-        whole = _greatest([c for row in cells for c in row]) * _greatest([s for row in slopes for s in row])
+        whole = _float(_greatest([c for row in cells for c in row]))
+        whole *= _float(_greatest([s for row in slopes for s in row]))
         by_tap = (
-            _greatest([slopes[i][j] * cells[i + row][j + column] for i, j in places])
-            for row in range(taps)
-            for column in range(taps)
+            _greatest([_magnitude(_float(slopes[i][j]) * _float(cells[i + a][j + b])) for i, j in places])
+            for a in range(taps)
+            for b in range(taps)
         )
-        least = reduce(lambda a, b: call("minimum", a, b), by_tap)
+        least = _float(reduce(lambda a, b: call("minimum", a, b), by_tap))
         buffers = [Buffer(_DTYPE, self._tile.extent) for _ in range(2)]
         stores = [Store(b, self._tile.index, value) for b, value in zip(buffers, (whole, least), strict=True)]
         row, tiles = Axis("row", 1), Span((), self._tile)
@@ -162,9 +169,9 @@ class Check:
         self._find_one_sign(g.read, g.shape, None, x)
 
     def _folded(self, read: Read, shape: Shape, axes: Sequence[int]) -> Read:
-        """The greatest value along `axes`, at a position on the others."""
+        """The greatest magnitude along `axes`, at a position on the others."""
         kept = tuple(size for axis, size in enumerate(shape) if axis not in axes)
-        buffer = Buffer(_DTYPE, product(kept))
+        buffer = Buffer(_BITS, product(kept))
 
         def store(at: Position, value: Expr) -> list[Store]:
             return [Store(buffer, flatten(at, kept), value)]
@@ -172,11 +179,11 @@ class Check:
         self._kernels += reduction_kernels(
             shape, range(len(shape)), read, axes, "maximum", store, self._device
         )
-        return lambda at: Load(_DTYPE, buffer, flatten(at, kept))
+        return lambda at: Load(_BITS, buffer, flatten(at, kept))
 
     def _channel_magnitudes(self, w: Filters) -> Read:
         def read(at: Position) -> Expr:
-            return _magnitude(w.read(at))
+            return _magnitude(w.read(at) * _number(_HEADROOM))
 
         if w.channel_axis == 0:
             return self._folded(read, w.shape, (1, 2, 3))
@@ -184,7 +191,8 @@ class Check:
 
     def _pixel_magnitudes(self, x: Maps, weight: Read | None = None) -> Read:
         def read(at: Position) -> Expr:
-            return _magnitude(x.read(at)) * weight(at[1:2]) if weight else _magnitude(x.read(at))
+            value = x.read(at) * _number(_HEADROOM)
+            return _magnitude(value * _float(weight(at[1:2])) if weight else value)
 
         return self._folded(read, x.shape, (1,))
 
