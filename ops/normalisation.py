@@ -41,7 +41,7 @@ def centre(x: Variable, axes: tuple[int, ...]) -> Centred:
     wide = Mean(axes)(x)
     mean = cast(wide, x.dtype)
     shift = DisconnectedGrad()(mean)  # the deviations are the same for any shift
-    shifted = x - restore_axes(shift, axes)
+    shifted = x + -restore_axes(shift, axes)  # as a subtraction, a rule would correct it once more
     # With no wider dtype to hold the rest of the mean, it takes a second pass.
     residual = Mean(axes)(shifted) if x.dtype == "float64" else cast(wide - cast(shift, "float64"), x.dtype)
     return Centred(restore_axes(mean, axes), shifted, restore_axes(residual, axes))

@@ -17,7 +17,7 @@ from graphc.graph.types import FLOATS, Array, TensorType, upcast
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
-from graphc.ops.scalar import eq, exp, mul, switch
+from graphc.ops.scalar import eq, exp, isnan, mul, switch
 from graphc.ops.shape import (
     Join,
     alloc,
@@ -130,7 +130,9 @@ class Prod(_Widening):
         count = reduce(mul, sizes[last:] or [constant(1, dtype="int64")])
         lines = reshape(moved, [*sizes[:last], count])
         after = _flipped(_product_before(_flipped(lines, last), last), last)
-        others = reshape(_product_before(lines, last) * after, sizes)
+        is_zero = eq(lines, 0)
+        others = _product_before(lines, last) * after
+        others = reshape(_zero_at_overflow(others, is_zero.sum(last, keepdims=True) > is_zero), sizes)
         others = dimshuffle(others, [order.index(axis) for axis in range(x.ndim)])
         return [cast(restore_axes(g, self.axes) * others, upcast(g.dtype, x.dtype))]
 
@@ -198,7 +200,8 @@ class Cumulative(Op):
         if self.combine == "add":
             return [_flipped(self(_flipped(g, axis)), axis)]
         wide = cast(x, "float64")
-        return [cast(_product_before(wide, axis) * _from_the_end(wide, cast(g, "float64"), axis), g.dtype)]
+        before, after = _product_before(wide, axis), _from_the_end(wide, cast(g, "float64"), axis)
+        return [cast(_zero_at_overflow(before * after, eq(before, 0)), g.dtype)]
 
     @property
     def name(self) -> str:
@@ -212,7 +215,7 @@ class Cumulative(Op):
 class Recurrence(Op):
     """(a, b) -> y, with y[i] = a[i] * y[i - 1] + b[i] along an axis and y[0] = b[0], in float64.
 
-    The gradient of a running product is one, and so is its own.
+    The gradient of a running product is one, and so is its own. A factor of 0 also cancels an overflow.
     """
 
     axis: int
@@ -224,12 +227,16 @@ class Recurrence(Op):
         result = b.copy()
         y, factors = np.moveaxis(result, self.axis, 0), np.moveaxis(a, self.axis, 0)
         for i in range(1, len(y)):
-            y[i] += factors[i] * y[i - 1]
+            y[i] += np.where(factors[i] == 0, 0, factors[i] * y[i - 1])
         return result
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         by_b = _from_the_end(node.inputs[0], g, self.axis)
         return [by_b * _shifted(node.out, self.axis, 0), by_b]
+
+
+def _zero_at_overflow(product: Variable, has_zero: Variable) -> Variable:
+    return switch(has_zero & isnan(product), 0, product)
 
 
 def _along(x: Variable, axis: int, part: slice) -> Variable:

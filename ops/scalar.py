@@ -87,18 +87,27 @@ def _power_slopes(g: Variable, y: Variable, x: Variable, p: Variable) -> list[Va
     return [g * p * lower, g * switch(eq(x, 0), 0, log(x) * y)]
 
 
-def _as_condition(x: Variable) -> Variable | None:
-    """The bools that `x` was converted from, if it was."""
+def _conditions_in(x: Variable, depth: int = 5) -> int | None:
+    """How many conditions and signs `x` is made of, with finite numbers; None if it has anything else."""
     node = x.owner
-    if x.dtype == "bool" or not (node and isinstance(node.op, Cast | DimShuffle)):
-        return x if x.dtype == "bool" else None
-    inner = _as_condition(node.inputs[0])
-    return node.op(inner) if inner is not None and isinstance(node.op, DimShuffle) else inner
+    if (number := uniform_value(x)) is not None:
+        return 0 if math.isfinite(number) else None
+    if x.dtype == "bool" or (node and node.op == sgn):
+        return 1
+    if not (node and depth):
+        return None
+    if node.op == switch and all(map(uniform_value, node.inputs[1:])):
+        return 0  # it is never zero, as in a leaky ReLU
+    is_scaled = node.op == divide and uniform_value(node.inputs[1])
+    if not (is_scaled or isinstance(node.op, Cast | DimShuffle) or node.op in (add, sub, mul, switch)):
+        return None
+    counts = [_conditions_in(y, depth - 1) for y in node.inputs]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def _product_slopes(g: Variable, y: Variable, a: Variable, b: Variable) -> list[Variable]:
-    """A factor that is a condition selects, as in `x * (x > 0)`."""
-    return [g * x if (c := _as_condition(x)) is None else switch(c, g, 0) for x in (b, a)]
+    """A factor that is made of conditions selects, as in `x * (x > 0)`."""
+    return [switch(neq(x, 0), g * x, 0) if _conditions_in(x) else g * x for x in (b, a)]
 
 
 # A clamp's gradient selects, and does not multiply by zero, since `g` may be infinite there.

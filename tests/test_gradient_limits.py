@@ -10,6 +10,7 @@ import scipy.special
 import graphc
 import graphc.tensor as T
 from graphc import nn
+from graphc.ifelse import ifelse
 from graphc.rewrite import DIFFERENTIATE, STABILISE
 from graphc.tensor.signal.pool import pool_2d
 from tests.fuzz.oracle import as_written
@@ -31,6 +32,12 @@ CLAMPS = {
     "abs": lambda x: 0.5 * (x + abs(x)),
     "abs, in halves": lambda x: 0.5 * x + 0.5 * abs(x),
     "abs, from below": lambda x: (abs(y := -x) - y) / 2,
+    "abs of an equal node": lambda x: ((x + 0) + abs(x + 0)) / 2,
+    "the excess": lambda x: x - T.minimum(x, 0),
+    "the excess over a range": lambda x: x - T.clip(x, -9, 0),
+    "a complement": lambda x: x * (1 - (x <= 0)),
+    "signs": lambda x: x * (T.sgn(x) + 1) / 2,
+    "a leak of zero": nn.LeakyReLU(0.0),
     "max": lambda x: T.stack([x, T.zeros_like(x)]).max(0),
     "pooling": lambda x: pool_2d(T.stack([x, T.zeros_like(x)]), (2, 1), True)[0],
     "a write": lambda x: T.set_subtensor(x[0], 0),
@@ -68,6 +75,8 @@ def test_what_is_not_selected_adds_nothing_to_a_gradient(device):
         "a slice": y[2:],
         "indices": y[[3, 2]],
         "a mask": y[x > 0],
+        "both sides of a branch": T.switch(x > 0, ifelse(x[2] > 0, y, 2 * y), 0),
+        "a loop": T.switch(x[0] > 0, graphc.map(T.log, x)[0].sum(), 0) + y[2:].sum(),
         "a broadcast": T.switch(T.outer(x, [1, 1]) > 0, y.dimshuffle(0, "x") * [0.5, 0.5], 0),
         "a sum": T.switch(x > 0, T.log(T.outer(x, [1, 1])).sum(1) / 2, 0),
     }.items():
@@ -92,6 +101,8 @@ def test_rows_that_are_not_selected_stay_out_of_a_layers_gradients(device, rng):
     cost = T.switch(batch.input(used).dimshuffle(0, 1, "x"), p, 0)[..., 0].sum()
     for ours, expected in zip(T.grad(cost, [x, w, v]), theirs, strict=True):
         batch.expect(ours, expected.grad.numpy())
+    rows, slope = batch.input([[1.0, 2], [np.nan, np.nan]]), batch.input([1.0, 1])
+    batch.expect(T.grad(T.switch(batch.input([1, 0]), rows.dot(slope) ** 2, 0).sum(), slope), [6, 12])
     batch.expect(T.grad(T.switch(batch.input(False), T.tanh(x.dot(w)).sum(), 0), w), np.zeros((4, 5)))
     batch.run(device)
 
@@ -100,6 +111,7 @@ def test_a_zero_from_arithmetic_does_not_hide_an_infinite_slope():
     x = T.dvector("x")
     for y in (T.sqrt(x) ** 2, T.maximum(T.sqrt(x) ** 2, -1), T.sqrt(x)[:1] ** 2):
         assert np.isnan(T.grad(y.sum(), x).eval({x: [0.0]})).all()  # it is 1, so 0 would be wrong
+    assert np.isnan(T.hessian(x.norm(2) ** 2, x).eval({x: [0.0]})).all()  # and this is 2
 
 
 def derivative_of_products(point, lengths, wrt):
@@ -133,6 +145,9 @@ def test_products_over_several_axes_and_at_the_ends_of_the_range(device, rng):
     batch.expect(T.grad(x.prod((0, 2)).sum(), x), theirs.grad.numpy())
     tiny = batch.input(np.float32([1e-30, 1e-30, 1e30]))
     batch.expect(T.grad(tiny.cumprod()[-1], tiny), [1, 1, 0])
+    long = batch.input(np.r_[2, 0, np.full(400, 10.0)])
+    batch.expect(T.grad(long.prod(), long), np.r_[0, np.inf, np.zeros(400)])
+    batch.expect(T.grad(long.cumprod().sum(), long), np.r_[1, np.inf, np.zeros(400)])
     base, power = batch.input([2.0, 0]), batch.input([0.0, 0])
     batch.expect(T.grad(T.grad((base**power).sum(), base)[0], power), [0.5, 0])
     batch.run(device)
@@ -158,6 +173,17 @@ def test_stabilised_forms_keep_the_tails_of_their_gradients(device):
     batch.run(device)
 
 
+def test_a_float64_constant_less_its_mean_is_zero(device):
+    batch = Batch()
+    x = batch.input(np.full((7, 3), 1e9 + 0.1))
+    for mean in (x.mean(), x.mean(0), x.mean(1, keepdims=True)):
+        batch.expect((x - mean) / (x.std() + 1e-8), np.zeros((7, 3)))
+    square = batch.input([[1.0, 2], [5, np.inf]])
+    batch.expect(square - square.mean(1), [[-0.5, -np.inf], [3.5, np.nan]])
+    batch.expect(square - square.mean(0), [[-2, -np.inf], [2, np.nan]])
+    batch.run(device)
+
+
 def test_a_class_with_no_chance_and_no_target_costs_nothing(device):
     batch, logits = Batch(), np.array([[-np.inf, 0, 1]])
     z, t, p = batch.input(logits), batch.input([[0.0, 1, 0]]), scipy.special.softmax(logits, 1)
@@ -166,6 +192,8 @@ def test_a_class_with_no_chance_and_no_target_costs_nothing(device):
         "integer targets": T.nnet.categorical_crossentropy(T.nnet.softmax(z), T.cast(t, "int8")),
         "not fused": T.nnet.categorical_crossentropy(T.nnet.softmax(z) + 0, t),
         "by hand": -(t * T.log(T.nnet.softmax(z))).sum(1),
+        "constant targets": -(np.array([0.0, 1, 0]) * T.log(T.nnet.softmax(z))).sum(),
+        "by columns": -(t.T * T.nnet.logsoftmax(z).T).mean() * 3,
         "logsoftmax": -(T.nnet.logsoftmax(z) * t).sum(),
         "module": nn.CrossEntropyLoss()(z, t),
         "module on maps": nn.CrossEntropyLoss()(z.dimshuffle(0, 1, "x"), t.dimshuffle(0, 1, "x")),

@@ -51,6 +51,12 @@ def test_under_theano_two_variables_give_a_bool_that_warns_as_a_tensor(monkeypat
     assert f"test_habits.py:{caught[0].lineno}" == line_of(here, "hits = y == z")
 
 
+def test_two_shared_variables_compare_by_identity_even_as_a_factor():
+    weights, bias = graphc.shared(np.array([1.0, 2])), graphc.shared(np.array([1.0, 0]))
+    with pytest.warns(UserWarning, match="use T.eq"):
+        assert [(p * (p != bias)).eval().tolist() for p in (weights, bias)] == [[1, 2], [0, 0]]
+
+
 @pytest.mark.parametrize("as_in_theano", [False, True])
 def test_to_python_variables_compare_by_identity(monkeypatch, as_in_theano):
     monkeypatch.setattr(comparison, "as_in_theano", as_in_theano)
@@ -79,6 +85,8 @@ def promoting_models(x):
     yield "np.ones", (x - np.ones(4)) * layers[0].bias
     yield "w * 0.1", x.dot(w * 0.1)
     yield "0.3", graphc.map(lambda row: (row * 0.3).dot(w), x)[0]
+    yield "0.2", (x + 0.2).dot(T.concatenate([w * 2, w], 1))
+    yield "np.eye", T.dot(np.eye(4), w) + x
     yield "0.7", nn.Conv1d(1, 1, 1)((x * 0.7).dimshuffle(0, "x", 1))
 
 
@@ -98,6 +106,7 @@ def test_a_model_that_is_meant_as_it_is_does_not_warn():
     x, model = T.fmatrix("x"), nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.1), nn.GELU())
     cost = model(x * 0.5 + np.float32(1e-5)).mean() * 0.1 + T.prod(model[0].bias)
     assert not warnings_of(x, [new for _, new in dict(optim.Adam(model.parameters()).updates(cost)).items()])
+    assert not warnings_of(x, T.log(model[0](x) + 1e-7) + model[0].bias.sum(dtype="float64"))
     assert not warnings_of(x, model[0](x.astype("float64") + 1e-5))
     assert not warnings_of(x, nn.Linear(4, 4, dtype="float64")(x + 1e-5))
 

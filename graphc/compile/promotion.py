@@ -11,9 +11,12 @@ from graphc.graph.report import built_at
 from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Constant, Variable
-from graphc.ops.elemwise import Cast
-from graphc.ops.reduce import Mean
+from graphc.ops.conv import ConvOp
+from graphc.ops.elemwise import Cast, Pointwise
+from graphc.ops.matmul import MatMul
+from graphc.ops.reduce import Reduce
 from graphc.ops.scan import Scan
+from graphc.ops.shape import Join
 
 _Cause = Apply | Variable  # the first float64 node, or a float64 leaf
 _reported: WeakSet[Origin | Variable] = WeakSet()
@@ -42,7 +45,7 @@ def _promotions(
     causes: Mapping[Variable, _Cause | None],
 ) -> Iterator[tuple[Variable, _Cause, Apply]]:
     """`weights` and `causes` are those of a loop's parameters."""
-    stands_for, because = dict(weights), dict(causes)
+    stands_for, made_from, because = dict(weights), dict(weights), dict(causes)
     numbers: set[Variable] = set()  # views of constants
     for node in toposort(outputs):
         for x in (x for x in node.inputs if not x.owner):
@@ -51,12 +54,14 @@ def _promotions(
             elif x.dtype == "float64":
                 because.setdefault(x, x)
             elif isinstance(x, SharedVariable) and x.dtype == "float32" and x.ndim:
-                stands_for[x] = x
+                stands_for[x] = made_from[x] = x
         if isinstance(op := node.op, Scan):
             given = list(zip(op.parameters, node.inputs[1:], strict=True))
             inner = {p: stands_for[x] for p, x in given if x in stands_for}
             yield from _promotions(op.results, inner, {p: because.get(x, node) for p, x in given})
         reads = op.reads(node)
+        if op.is_view or op.selects or isinstance(op, Pointwise | Join):
+            made_from.update((node.out, made_from[x]) for x in reads if x in made_from)
         if op.is_view or isinstance(op, Cast):
             if reads[0] in stands_for:
                 stands_for[node.out] = stands_for[reads[0]]
@@ -65,10 +70,14 @@ def _promotions(
             else:
                 because[node.out] = because.get(reads[0]) if op.is_view else None
             continue
-        if node.out.dtype != "float64" or (isinstance(op, Mean) and reads[0].dtype == "float32"):
+        if node.out.dtype != "float64" or (isinstance(op, Reduce) and reads[0].dtype == "float32"):
             continue
+        # A product casts its weights itself. They count there even after a mask, a join or the like.
+        used = made_from if isinstance(op, MatMul | ConvOp) else stands_for
         wide = [x for x in reads if x.dtype == "float64" and x not in numbers]
+        if used is made_from and not numbers.isdisjoint(reads):
+            wide = [x for x in wide if x not in used]
         cause = next(filter(None, map(because.get, wide)), None) if wide else node
         because.update(dict.fromkeys(node.outputs, None if node.origin.gradient else cause))
         if cause is not None and not node.origin.gradient:
-            yield from ((stands_for[x], cause, node) for x in reads if x in stands_for)
+            yield from ((used[x], cause, node) for x in reads if x in used)

@@ -1,8 +1,8 @@
 """`==` and `!=` on variables, which have two meanings.
 
 To Python they compare by identity, so `in`, dicts and `if a == b` work. As a tensor they compare elements.
-Theano gave a plain bool for two variables. Under `import theano` graphc does too, and warns if that
-bool is made a tensor.
+Two shared variables give a plain bool, since `decay * (p != bias)` means identity. So do any two
+variables under `import theano`, as they did there. Making a tensor of such a bool is warned of.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ import numpy as np
 
 from graphc.graph import origin
 from graphc.graph.operators import late
+from graphc.graph.shared import SharedVariable
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
 
@@ -32,7 +33,8 @@ def compare(name: str, x: Variable, other: Any) -> Any:
     if not isinstance(other, _COMPARABLE):
         return NotImplemented
     answer = (x is other) == (name == "eq")
-    if as_in_theano and isinstance(other, Variable):
+    are_shared = isinstance(x, SharedVariable) and isinstance(other, SharedVariable)
+    if are_shared or (as_in_theano and isinstance(other, Variable)):
         caller = sys._getframe(2)
         _latest.set((answer, origin.Frame(caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)))
         return answer
@@ -98,6 +100,9 @@ class Comparison(Variable):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.python_value, dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.python_value, spec)
 
     def __repr__(self) -> str:
         return repr(self.python_value)

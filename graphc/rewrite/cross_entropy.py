@@ -6,7 +6,7 @@ class with a target of 0 is 0.
 
 from __future__ import annotations
 
-from graphc.graph.patterns import Node, uniform_value
+from graphc.graph.patterns import Moved, Node, uniform_value
 from graphc.graph.types import FLOATS, INTEGERS
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.constants import constant
@@ -28,6 +28,7 @@ from graphc.rewrite.stages import STABILISE
 _EACH_ROW = Node(Arange, 0, "count", 1)
 _LOG_P = Node(LogSoftmax, "x", bind="log_p")
 _EXCLUDED = Node(and_, Node(eq, "targets", 0), Node(isinf, _LOG_P))  # as `unless_excluded` writes it
+_TERMS = Node(mul, "targets", Node(switch, _EXCLUDED, 0, _LOG_P))
 
 
 def _measured(count: Variable) -> Variable | None:
@@ -78,14 +79,15 @@ def indexed_log_softmax(node: Apply, x: Variable, count: Variable, labels: Varia
     return -SoftmaxCrossEntropy(as_index=True)(x, labels)
 
 
-@STABILISE.rule(
-    Node(Sum, Node(mul, "targets", Node(switch, _EXCLUDED, 0, _LOG_P))),
-    example=lambda x: (x * unless_excluded(LogSoftmax(1)(x), x)).sum(),
-)
-@STABILISE.rule(
-    Node(Sum, Node(mul, "targets", _LOG_P)),
-    example=lambda x: (x * LogSoftmax(1)(x)).sum(),
-)
+@STABILISE.rule(Node(mul, "targets", Moved(Node(LogSoftmax))), example=lambda x: x * LogSoftmax(0)(x).T)
+def exclude_impossible_classes(node: Apply, targets: Variable, move: object) -> Variable | None:
+    """`0 * -inf` becomes 0."""
+    if uniform_value(targets):
+        return None
+    return targets * unless_excluded(node.inputs[node.inputs[0] is targets], targets)
+
+
+@STABILISE.rule(Node(Sum, _TERMS), example=lambda x: (x * LogSoftmax(1)(x)).sum())
 def targets_times_log_softmax(node: Apply, x: Variable, targets: Variable, log_p: Apply) -> Variable | None:
     assert isinstance(node.op, Sum)
     last, dtype = x.ndim - 1, node.out.dtype
@@ -97,10 +99,8 @@ def targets_times_log_softmax(node: Apply, x: Variable, targets: Variable, log_p
     return Sum(node.op.axes[:-1], dtype)(rows) if len(node.op.axes) > 1 else rows
 
 
-@STABILISE.rule(
-    Node(Mean, Node(mul, "targets", Node(LogSoftmax, "x"))), example=lambda x: (x * LogSoftmax(1)(x)).mean()
-)
-def mean_of_targets_times_log_softmax(node: Apply, x: Variable, targets: Variable) -> Variable:
+@STABILISE.rule(Node(Mean, _TERMS), example=lambda x: (x * LogSoftmax(1)(x)).mean())
+def mean_of_targets_times_log_softmax(node: Apply, **parts: object) -> Variable:
     """As a sum, which the rule above fuses."""
     assert isinstance(node.op, Mean)
     terms, axes, dtype = node.inputs[0], node.op.axes, node.out.dtype

@@ -13,13 +13,15 @@ from functools import reduce
 from graphc.graph.patterns import Moved, Node
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import cast
-from graphc.ops.reduce import LogSumExp, Sum
+from graphc.ops.normalisation import centre
+from graphc.ops.reduce import LogSumExp, Mean, Sum
 from graphc.ops.scalar import (
     add,
     divide,
     exp,
     expm1,
     inv,
+    isnan,
     log,
     log1p,
     logaddexp,
@@ -30,7 +32,7 @@ from graphc.ops.scalar import (
     sub,
     switch,
 )
-from graphc.ops.shape import DimShuffle
+from graphc.ops.shape import DimShuffle, restore_axes
 from graphc.ops.softmax import LogSoftmax, Softmax
 from graphc.ops.special import erf, erfc, erfcx
 from graphc.rewrite.stages import STABILISE
@@ -134,3 +136,17 @@ def log_of_added_exps(node: Apply, **terms: Variable) -> Variable:
 def log_of_erfc(node: Apply, x: Variable) -> Variable:
     x = _widened(x, node)
     return switch(x > 0, log(erfcx(x)) - sqr(x), log1p(-erf(x)))
+
+
+@STABILISE.rule(
+    Node(sub, "x", Node(DimShuffle, Node(Mean, "x", bind="mean"), bind="kept")),
+    example=lambda x: (wide := cast(x, "float64")) - wide.mean(0),
+)
+def deviations_from_the_mean(node: Apply, x: Variable, mean: Apply, kept: Apply) -> Variable | None:
+    """Zero for a constant. A narrower float needs no second pass, since its mean is summed in float64."""
+    assert isinstance(mean.op, Mean)
+    aligned = restore_axes(mean.out, mean.op.axes).owner
+    if x.dtype != "float64" or not aligned or kept.op != aligned.op:
+        return None
+    _, shifted, residual = centre(x, mean.op.axes)
+    return switch(isnan(residual), x + -kept.out, shifted + -residual)

@@ -17,7 +17,7 @@ from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
 from graphc.ops.scalar import invert, or_
 from graphc.ops.shape import filled_like
-from graphc.tensor.gradient_masks import Term, total
+from graphc.tensor.gradient_masks import Mask, Term, total
 
 
 class Guard:
@@ -72,9 +72,12 @@ def joined(
         parts[guard].append(term)
 
     def choice(condition: Variable, *sides: Guard | None) -> Term:
-        values = [total(parts.pop(side)).value if side else None for side in sides]
-        dtype = upcast(*(g.dtype for g in values if g))
-        return Term(IfElse()(condition, *(cast(g, dtype) if g else filled_like(x, 0, dtype) for g in values)))
+        sums = [total(parts.pop(side)) if side else None for side in sides]
+        dtype = upcast(*(term.value.dtype for term in sums if term))
+        a, b = (cast(term.value, dtype) if term else filled_like(x, 0, dtype) for term in sums)
+        # A mask that only one side has may depend on what only that side computes.
+        masks = {term.mask if term else Mask() for term in sums}
+        return Term(IfElse()(condition, a, b), masks.pop() if len(masks) == 1 else Mask())
 
     def move(guard: Guard, outer: Guard) -> None:
         if guard.parent is not outer:

@@ -90,12 +90,22 @@ def terms_through(
     op, first = node.op, given[0]
     if first and isinstance(op, Elemwise):
         return _through_slopes(node, op, first)
-    if first and isinstance(op, MatMul) and first.mask.rows is not None:
-        return _through_product(node, first)
+    if first and isinstance(op, MatMul):
+        whole, rows, elements = first.mask
+        rows = _all([rows, elements]) if any(node.out.broadcastable[-2:]) else rows  # a vector has only rows
+        if rows is not None:
+            return _through_product(node, first.value, whole, rows)
     values = rule(node, *(term and term.value for term in given))
     if first and not any(given[1:]):
         return (None if g is None else _masked(node, number, first, g) for number, g in enumerate(values))
-    return (None if g is None else Term(g) for g in values)
+    wholes = {term.mask.whole for term in given if term}
+    mask = Mask(wholes.pop() if len(wholes) == 1 else None)
+    return (None if g is None else _remasked(g, mask) for g in values)
+
+
+def _remasked(g: Variable, mask: Mask) -> Term:
+    is_undefined = g.owner and isinstance(g.owner.op, Undefined)  # the caller looks for that
+    return Term(g) if is_undefined else Term(mask.apply(g), mask)
 
 
 def _selection(g: Variable) -> Variable | None:
@@ -139,16 +149,15 @@ def _any(condition: Variable, axes: Iterable[int]) -> Variable:
     return condition.any(varying, keepdims=True) if varying else condition
 
 
-def _through_product(node: Apply, given: Term) -> Iterator[Term]:
+def _through_product(node: Apply, given: Variable, whole: Variable | None, rows: Variable) -> Iterator[Term]:
     """A row of the left factor that does not count must stay out of the right one's gradient, and so on."""
-    (whole, rows, _), last = given.mask, node.out.ndim - 1
-    assert rows is not None
+    last = node.out.ndim - 1
     masks = [
         Mask(whole, None if rows.broadcastable[kept] else _any(rows, [summed]))
         for kept, summed in ((last - 1, last), (last, last - 1))
     ]
     factors = [rebroadcast(m.apply(x), x.broadcastable) for m, x in zip(masks, node.inputs, strict=True)]
-    for mask, g in zip(masks, node.op.grad(node.with_inputs(factors), given.value), strict=True):
+    for mask, g in zip(masks, node.op.grad(node.with_inputs(factors), given), strict=True):
         assert g
         yield Term(mask.apply(g), mask)
 
@@ -163,8 +172,6 @@ def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
         assert count
         return count > 0
 
-    if g.owner and isinstance(g.owner.op, Undefined):
-        return Term(g)
     if g is given.value:
         return Term(g, mask.moved(lambda condition: condition, x))
     if isinstance(op, DimShuffle):
@@ -185,10 +192,8 @@ def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
         g = mask.moved(lambda condition: restore_axes(condition, [x.ndim - 1]), x).apply(g)
         return Term(g, Mask(mask.whole))
     if isinstance(op, Softmax | LogSoftmax) and mask.rows is not None:
-        mask = Mask(mask.whole, _any(mask.rows, [op.axis]))
-    else:
-        mask = Mask(mask.whole)
-    return Term(mask.apply(g), mask)
+        return _remasked(g, Mask(mask.whole, _any(mask.rows, [op.axis])))
+    return _remasked(g, Mask(mask.whole))
 
 
 def _leaves_out(node: Apply, number: int) -> bool:

@@ -132,7 +132,7 @@ def norm(x: Any, ord: Any = None) -> Variable:
     if size.ndim not in (1, 2):
         raise (NotImplementedError if size.ndim else ValueError)("norm needs a vector or a matrix")
     if ord is None or (ord == "fro" and size.ndim == 2):
-        return root_of_sum(sqr(size).sum(), sqrt)
+        return root_of_sum(sqr(as_float(x)).sum(), sqrt)
     order = float(ord) if ord in ("inf", "-inf") else ord
     if size.ndim == 1 and not isinstance(order, str):
         return size.norm(order) if order else neq(size, 0).sum()

@@ -82,7 +82,7 @@ def _mean_dtype(x: Variable) -> str:
 def _deviations(x: Variable, axes: tuple[int, ...]) -> Variable:
     """`x` less its mean over `axes`, without the error of rounding that mean."""
     _, shifted, residual = centre(cast(x, _mean_dtype(x)), axes)
-    return shifted - residual
+    return shifted + -residual
 
 
 def var(
@@ -103,9 +103,12 @@ def std(
 
 
 def root_of_sum(powers: Variable, root: Callable[[Variable], Variable]) -> Variable:
-    """`root(powers)`. Where all the terms are zero the slopes are inf and 0; take zero, as PyTorch does."""
+    """`root(powers)`. Where all the terms are zero the slopes are inf and 0; take zero, as PyTorch does.
+
+    The power that stands in there has no second derivative, so that comes out as NaN and not as a wrong 0.
+    """
     is_zero = eq(powers, 0)
-    return switch(is_zero, 0, root(switch(is_zero, 1, powers)))
+    return switch(is_zero, powers**1.5, root(switch(is_zero, 1, powers)))
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Variable:
@@ -160,7 +163,7 @@ def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable
     """The L-norm of the elements along `axis`."""
     if L == 0:
         raise NotImplementedError("norm: L must not be 0")
-    size = abs(as_float(x))
+    size = as_float(x) if L == 2 else abs(as_float(x))  # the square has no kink
     if math.isinf(L):
         return (max if L > 0 else min)(size, axis, keepdims)
     powers, exponent = sum(size ** like(L, size), axis, keepdims=keepdims), like(1 / L, size)

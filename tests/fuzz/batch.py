@@ -110,7 +110,7 @@ def _leaves_the_range(inputs, output, values):
 
     def watch(node, operands):
         results = run_node(node, operands)
-        if node.op.name in ("exp", "log", "log1p", "sigmoid", "erfc", "Softmax"):
+        if node.op.name in ("exp", "log", "log1p", "sigmoid", "erfc", "Softmax", "LogSoftmax"):
             x = results[0]
             seen.append((~np.isfinite(x) | (abs(x) < np.finfo(x.dtype).tiny)).any())
         return results

@@ -77,8 +77,9 @@ def recurrence(op: Recurrence, site: Site) -> list[Kernel]:
     lines, line_at = probe.span("i", [axis for axis in a.order if axis != op.axis])
     along, total = Axis("along", a.shape[op.axis]), Named(site.dtype)
     at = probe.position(line_at | {op.axis: along.index})
-    update = where(call("gt", integer(along.index), integer(0)), a.at(at) * total) + b.at(at)
     zero = Literal(site.dtype, 0)
+    carries = call("and", call("gt", integer(along.index), integer(0)), call("neq", a.at(at), zero))
+    update = where(carries, a.at(at) * total) + b.at(at)
     return [Running(lines, along, single(along.extent), zero, update, total, site.store(at, total))]
 
 
