@@ -97,7 +97,7 @@ def direct(monkeypatch, rng):
 def test_a_no_data_mark_reaches_only_its_own_outputs(rng):
     f = three_passes(1, False)
     for fill, channels, cells in itertools.product(
-        [1e20, -9999, 999, 90], [slice(None), 7], [np.s_[1, :, 9:10, 9:10], np.s_[:, :, 3:, :27]]
+        [1e20, -9999, 999, 90], [slice(None), 7], [np.s_[1:2, :, 9:10, 9:10], np.s_[:, :, 3:, :27]]
     ):
         x, w, g = arguments(rng.normal, *SMALL)
         marked = np.zeros_like(x[:, :1], bool)

@@ -140,7 +140,7 @@ def log_of_erfc(node: Apply, x: Variable) -> Variable:
 
 @STABILISE.rule(
     Node(sub, "x", Node(DimShuffle, Node(Mean, "x", bind="mean"), bind="kept")),
-    example=lambda x: (wide := cast(x, "float64")) - wide.mean(0),
+    example=lambda x: cast((wide := cast(x, "float64")) - wide.mean(0), x.dtype),
 )
 def deviations_from_the_mean(node: Apply, x: Variable, mean: Apply, kept: Apply) -> Variable | None:
     """Zero for a constant. A narrower float needs no second pass, since its mean is summed in float64."""

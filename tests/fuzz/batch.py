@@ -6,7 +6,7 @@ import numpy as np
 
 import graphc
 from graphc.graph.evaluate import run_node
-from graphc.rewrite import Pipeline
+from graphc.rewrite import GUESSES, Pipeline
 from tests.fuzz import arrays, poison
 from tests.fuzz.case import Case
 from tests.fuzz.oracle import as_written, disagreement
@@ -77,7 +77,7 @@ class Batch:
         """Where the graph as written leaves the range of floats, a stability rule is meant to differ."""
         fault = disagreement(case.leaves, output, values, expected, got)
         if fault and _leaves_the_range(case.leaves, output, values):
-            (stable,) = (pipeline := Pipeline()).optimise([output])
+            (stable,) = (pipeline := Pipeline(GUESSES)).optimise([output])
             if any(entry.stabilises for entry in pipeline.log):
                 self.counts["stabilised"] += 1
                 return disagreement(

@@ -85,7 +85,7 @@ def _left_open(op, inputs, on):
     if op.name in ("Prod", "Cumprod"):
         large, small = (on(lambda y, side=side: side(_ordinary(y), 1)) for side in (np.maximum, np.minimum))
         return np.isinf(large) | (small == 0) if inputs[0].dtype == "float64" else False
-    return np.isinf(on(_ordinary)) if isinstance(op, MatMul | ConvOp) or op.name == "Sum" else False
+    return np.isinf(on(_ordinary)) if isinstance(op, MatMul | ConvOp) or op.name in ("Sum", "Mean") else False
 
 
 def _ordinary(x):
