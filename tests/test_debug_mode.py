@@ -200,11 +200,13 @@ def test_an_exact_tie_excuses_nothing_and_a_branch_adds_nothing_to_the_report(pa
 
 
 def test_winograds_rounding_around_an_impulse_is_no_fault(rng):
-    x, w = T.ftensor4("x"), graphc.shared(rng.normal(size=(64, 64, 3, 3)).astype("float32"))
+    filters = rng.normal(size=(64, 64, 3, 3)).astype("float32")
+    filters[1:, 3] = 0
+    x, w = T.ftensor4("x"), graphc.shared(filters)
     f = graphc.function([x], T.nnet.conv2d(x, w, border_mode="half"), "debug", device="cpu")
     impulse = np.zeros((4, 64, 24, 24), "float32")
-    impulse[1, 2, 9, 10] = 1
-    assert np.count_nonzero(f(impulse)) > 64 * 9 and "Winograd" in str(f.latest_plan())
+    impulse[1, 2, 9, 10] = impulse[:, 3] = 1  # only the first filter reads the plane, but no window is empty
+    assert np.count_nonzero(f(impulse)[:, 1:]) > 63 * 9 and "Winograd" in str(f.latest_plan())
 
 
 def test_a_wrong_kernel_in_a_loop_is_traced_to_its_node(native, monkeypatch):
