@@ -12,6 +12,7 @@ setup(
         "graphc": ["py.typed"],
         "graphc.backends": ["templates/*"],
         "graphc.backends.cpu": ["templates/*"],
+        "graphc.runtime": ["c/*"],
         "graphc.inspect": ["templates/*"],
         "graphc.cuda_templates": ["*.j2", "*.cuh"],
     },

@@ -9,8 +9,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from graphc.backends.cpu.compiler import find_compiler
-from graphc.backends.cpu.host import host, thread_count
+from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.host import host, thread_count
 
 
 def _field(path, name):

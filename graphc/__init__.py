@@ -11,10 +11,9 @@ from graphc import distributed, gradient, ifelse, inspect, nn, optim, printing, 
 from graphc.checkpoints import load, save
 from graphc.compile.definition import clone
 from graphc.compile.function import Function, function
-from graphc.compile.mode import Mode
-from graphc.compile.plan import Plan
 from graphc.compile.signature import In, Out
 from graphc.convolution import Convolution
+from graphc.execute.mode import Mode
 from graphc.extend import Apply, Op, OpFromGraph, as_op
 from graphc.graph.errors import (
     CheckError,
@@ -40,6 +39,7 @@ from graphc.graph.errors import (
 from graphc.graph.shared import SharedVariable, shared
 from graphc.graph.variable import Variable
 from graphc.inspect import debugprint
+from graphc.reports.plan import Plan
 from graphc.rewrite.traced import rule
 from graphc.settings import config
 from graphc.tensor import Lop, Rop, grad

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 import graphc
 from graphc import doctor
-from graphc.backends import cache
-from graphc.backends.cuda import pycuda_build
 from graphc.compat import launcher
 from graphc.graph.errors import DeviceError
 from graphc.graph.report import counted
+from graphc.toolchain import cache, pycuda_build
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -18,7 +18,6 @@ import numpy as np
 
 import graphc.tensor as T
 from graphc.backends import devices
-from graphc.backends.cpu.host import processors
 from graphc.graph.errors import DeviceError, GraphTypeError, ShapeError
 from graphc.graph.op import Gradients, Op
 from graphc.graph.state import named
@@ -26,6 +25,7 @@ from graphc.graph.types import FLOATS, Array, TensorType
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.constants import constant, like
 from graphc.ops.shape import filled_like, rebroadcast, reshape, sizes_of
+from graphc.toolchain.host import processors
 
 __all__ = ["World", "init"]
 

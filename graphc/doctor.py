@@ -17,16 +17,16 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from graphc.backends import cache
-from graphc.backends.cpu.compiler import find_compiler
-from graphc.backends.cpu.host import host, thread_count
-from graphc.backends.cuda.compiler import NO_NVCC, find_nvcc
-from graphc.backends.cuda.driver import driver_version
 from graphc.backends.cuda.libraries.binding import Binding
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
-from graphc.backends.cuda.toolkit import Version
-from graphc.backends.cuda.wheels import NVCC_WHEELS
+from graphc.runtime.cuda.driver import driver_version
+from graphc.toolchain import cache
+from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.host import host, thread_count
+from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
+from graphc.toolchain.toolkit import Version
+from graphc.toolchain.wheels import NVCC_WHEELS
 
 _PYTHON = shlex.quote(sys.executable)
 _PIP = f"{_PYTHON} -m pip install"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc.backends.cuda.compiler import NO_NVCC, find_nvcc
+from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
 from tests import gpusim, optional, sampling
 from tests.separate_buffers import separate_buffers
 

@@ -8,10 +8,11 @@ import weakref
 from ctypes import byref, c_size_t, c_uint64
 from dataclasses import replace
 
-from graphc.backends.cuda import device, executable, memory, trial
-from graphc.backends.cuda.driver import call
-from graphc.backends.cuda.launcher import Launcher
+from graphc.backends.cuda import device, measurement
 from graphc.backends.program import ARENA
+from graphc.runtime.cuda import executable, memory
+from graphc.runtime.cuda.driver import call
+from graphc.runtime.cuda.launcher import Launcher
 
 _dropped = []  # a launcher can die anywhere, and memory is freed only while the GPU is current
 
@@ -42,7 +43,7 @@ class SeparateLauncher(Launcher):
 
 
 def separate_buffers(monkeypatch):
-    for module in (device, trial):
+    for module in (device, measurement):
         monkeypatch.setattr(module, "Launcher", SeparateLauncher)
     monkeypatch.setattr(executable, "_MOST_PINNED", 0)  # so arguments and results come from the pool,
     monkeypatch.setattr(memory, "_rounded", lambda nbytes: max(1, nbytes))  # which adds no slack

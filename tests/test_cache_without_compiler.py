@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from graphc.backends.cpu.compiler import find_compiler, load_library
-from graphc.backends.failures import NotCached
+from graphc.toolchain.cc import find_compiler, load_library
+from graphc.toolchain.failures import NotCached
 from tests.support import run_python
 
 # Calls with the lengths in its arguments, and prints where each ran. The branch is a region of its own.
@@ -76,7 +76,7 @@ def test_code_that_was_built_with_other_options_is_not_taken(cache_dir, compiler
 
 ON_A_GPU = """
 import sys, numpy as np, graphc, graphc.tensor as T
-from graphc.backends.cuda import gpu
+from graphc.runtime.cuda import gpu
 if sys.argv[1] == "without":
     gpu.find_nvcc = lambda: None
 x = T.dvector()

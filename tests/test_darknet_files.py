@@ -190,7 +190,7 @@ def test_weights_that_memory_cannot_hold_name_the_largest_layer(tmp_path, monkey
     monkeypatch.setattr(darknet.weighted.Connected, "allocate", lambda self: bytearray(2**62))
     with pytest.raises(darknet.FormatError, match=r"layer 1 .*14,800 of .* cannot get that much memory"):
         darknet.load(cfg)
-    monkeypatch.setattr("graphc.backends.room.total", lambda: 1000)
+    monkeypatch.setattr("graphc.runtime.host_memory.total", lambda: 1000)
     with pytest.raises(darknet.FormatError, match=r"this machine has 1,000$"):
         darknet.load(cfg)
 

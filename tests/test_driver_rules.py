@@ -10,9 +10,10 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import driver, generator, memory
-from graphc.backends.cuda.launcher import Launcher
+from graphc.backends.cuda import generator
 from graphc.backends.cuda.tiles import tiles
+from graphc.runtime.cuda import driver, memory
+from graphc.runtime.cuda.launcher import Launcher
 from tests import gpusim
 from tests.driver_support import ONES, Probe, counter, the_gpu
 from tests.support import assert_matches

@@ -11,9 +11,9 @@ import graphc
 import graphc.tensor as T
 from graphc.backends import spelling
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu.compiler import find_compiler
-from graphc.backends.cpu.host import host
 from graphc.graph.types import INTEGERS
+from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.host import host
 from tests import support
 from tests.fuzz import poison, sanitisers
 from tests.fuzz.arrays import HOLDERS

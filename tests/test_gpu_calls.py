@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import executable
+from graphc.runtime.cuda import executable
 from tests import gpusim
 from tests.gpu_support import normal
 from tests.models import reader, reader_batch

@@ -165,7 +165,7 @@ for action in (lambda: stray(ONES), lambda: f(ONES), total.get_value):
 def test_two_threads_pass_variables_between_two_gpus_in_opposite_directions():
     done = script(
         """
-from graphc.backends.cuda.array import CudaArray
+from graphc.runtime.cuda.array import CudaArray
 (f0, a), (f1, b) = counter("cuda:0"), counter("cuda:1")
 g0, g1 = counter("cuda:0", b)[0], counter("cuda:1", a)[0]
 g0(ONES), g1(ONES), f0(ONES), f1(ONES)

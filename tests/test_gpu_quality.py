@@ -12,8 +12,8 @@ import graphc
 import graphc.tensor as T
 from graphc import nn
 from graphc.backends.cuda import products
-from graphc.backends.cuda.compiler import OPTIONS, find_nvcc
 from graphc.backends.cuda.tiles import tiles
+from graphc.toolchain.nvcc import OPTIONS, find_nvcc
 from tests import gpusim
 from tests.gpu_support import PRECISIONS, in_effect, need, normal
 from tests.optional import require

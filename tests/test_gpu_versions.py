@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc.backends.cuda import gpu
-from graphc.backends.cuda.compiler import find_nvcc
-from graphc.backends.cuda.toolkit import Toolkit, Version
+from graphc.runtime.cuda import gpu
+from graphc.toolchain.nvcc import find_nvcc
+from graphc.toolchain.toolkit import Toolkit, Version
 from tests.driver_support import script, the_gpu
 from tests.gpu_support import architecture
 

@@ -12,12 +12,12 @@ import graphc.tensor as T
 from examples.own_op_and_rule import smooth
 from graphc.backends.cpu import contraction as cpu_contraction
 from graphc.backends.cpu import generator as cpu_generator
-from graphc.backends.cpu.compiler import find_compiler
-from graphc.backends.cpu.host import Host
-from graphc.backends.cuda.compiler import OPTIONS, find_nvcc
 from graphc.backends.cuda.generator import CudaGenerator
 from graphc.ops.elemwise import SCALAR_OPS
 from graphc.tensor.signal.pool import pool_2d
+from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.host import Host
+from graphc.toolchain.nvcc import OPTIONS, find_nvcc
 from tests.models import reader, reader_batch
 from tests.support import assert_matches, run_python
 

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 import torch
 
-from graphc.backends.cuda.compiler import find_nvcc
 from graphc.backends.cuda.libraries import Gemm, Libraries, cublas_api, cudnn_api
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.graph.errors import DeviceError
+from graphc.toolchain.nvcc import find_nvcc
 from tests import library_stand_in, optional
 from tests import test_library_routines as on_a_gpu
 from tests.gpu_support import by_numpy, convolution

@@ -12,12 +12,12 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import trial, tuner
-from graphc.backends.cuda.array import CudaArray
-from graphc.backends.cuda.driver import Graph
+from graphc.backends.cuda import autotuner, measurement
 from graphc.backends.cuda.libraries import Gemm, Libraries
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
+from graphc.runtime.cuda.array import CudaArray
+from graphc.runtime.cuda.driver import Graph
 from tests.driver_support import the_gpu
 from tests.gpu_routines import FAULTS, Routine
 from tests.gpu_support import PRECISIONS, by_numpy, convolution, in_effect, methods, variables
@@ -190,11 +190,11 @@ def test_a_plan_calls_the_library_in_every_pass(rng, offers, simulator, monkeypa
     """The clock says that each candidate is quicker than the one before, and the libraries come last."""
     installed(binding, simulator)
     times = itertools.count(0, -1)
-    monkeypatch.setattr(trial, "seconds", lambda gpu, launch: (launch(), next(times))[1])
+    monkeypatch.setattr(measurement, "seconds", lambda gpu, launch: (launch(), next(times))[1])
     monkeypatch.setattr(graphc.config, "tune", "on")
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
-    monkeypatch.setattr(tuner, "_LEAST_WORK", 0)
-    monkeypatch.setattr(tuner, "_TILES", 0)
+    monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
+    monkeypatch.setattr(autotuner, "_TILES", 0)
     monkeypatch.setattr(Libraries, "versions", lambda self: __name__)  # so no other test gets these winners
     if binding is CUBLAS:
         shapes = (24, 40), (40, 16), (16,), (24, 16)

@@ -23,8 +23,8 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import darknet, settings
-from graphc.backends import cache
 from graphc.compat import config as theano_config
+from graphc.toolchain import cache
 from tests.darknet_support import REFERENCE
 from tests.support import ROOT, run_python
 

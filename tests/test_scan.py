@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.compile import region
+from graphc.execute import region
 from graphc.ifelse import ifelse
 from graphc.tensor.random import RandomStreams
 from tests.support import assert_matches

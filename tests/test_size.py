@@ -15,7 +15,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends import room
+from graphc.runtime import host_memory
 from tests.support import assert_matches, line_of, run_python
 
 # Each keeps h as it is, for positive inputs and k past their length.
@@ -151,7 +151,7 @@ def test_tensors_that_fit_only_one_by_one_are_refused_too():
     n = T.lscalar("n")
     f = graphc.function([n], [T.ones([n], "int8") * k for k in range(3)], device="cpu")
     with pytest.raises(graphc.OutOfMemoryError, match=r"(?s)cpu is out of memory.*test_size\.py"):
-        f(room.total() // 2)
+        f(host_memory.total() // 2)
 
 
 UNDER_A_LIMIT = """
@@ -189,7 +189,7 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, line, folder, limit, u
     for name, text in (files | {"meminfo": "MemAvailable:  8000000 kB\nSwapFree: 0 kB"}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    vars_ = {"_PROC": tmp_path, "_CGROUPS": tmp_path, "_limits": room._limits.__wrapped__}
+    vars_ = {"_PROC": tmp_path, "_CGROUPS": tmp_path, "_limits": host_memory._limits.__wrapped__}
     for name, value in vars_.items():
-        monkeypatch.setattr(room, name, value)
-    assert (room.free(), room.total.__wrapped__()) == (9 * 10**8, 10**9)
+        monkeypatch.setattr(host_memory, name, value)
+    assert (host_memory.free(), host_memory.total.__wrapped__()) == (9 * 10**8, 10**9)

@@ -8,9 +8,9 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cpu import workspace
-from graphc.backends.cpu.compiler import command_line, find_compiler
 from graphc.backends.cpu.generator import CGenerator
+from graphc.runtime.cpu import workspace
+from graphc.toolchain.cc import command_line, find_compiler
 from tests.support import assert_matches, run_python
 
 

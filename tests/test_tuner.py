@@ -7,7 +7,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import trial, tuner
+from graphc.backends.cuda import autotuner, measurement
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.devices import choose
 from tests.gpu_routines import FAULTS, Routine
@@ -37,10 +37,10 @@ def contest(monkeypatch, request):
     contest = Contest()
     monkeypatch.setattr(graphc.config, "tune", "on")
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
-    monkeypatch.setattr(tuner, "_LEAST_WORK", 0)
-    monkeypatch.setattr(tuner, "_TILES", 0)
+    monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
+    monkeypatch.setattr(autotuner, "_TILES", 0)
     monkeypatch.setattr(choose("cuda").device._tuner, "_barred", set())
-    monkeypatch.setattr(trial, "seconds", contest.seconds)
+    monkeypatch.setattr(measurement, "seconds", contest.seconds)
     monkeypatch.setattr(Libraries, "routines", lambda self, problem: contest.routines(problem))
     monkeypatch.setattr(Libraries, "versions", lambda self: request.node.name)  # so each test starts afresh
     return contest
@@ -56,7 +56,7 @@ def expected_of(values, precision="float32"):
 
 
 def test_the_quickest_wins_and_is_remembered(rng, contest, monkeypatch):
-    monkeypatch.setattr(tuner, "_TILES", 2)
+    monkeypatch.setattr(autotuner, "_TILES", 2)
     values, contest.times = normal(rng, (60, 40), (40, 100), (100,)), [3, 2, 1]
     f = layer(values, "tf32")
     (by_rule,) = methods(f.plan(*values))
@@ -123,7 +123,7 @@ def test_a_library_that_loses_an_operands_nan_is_dropped_for_good_and_warns_once
 
 def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng, contest, monkeypatch):
     """A tile is next in speed, and must not be taken to disagree where the window meets the padding."""
-    monkeypatch.setattr(tuner, "_TILES", 1)
+    monkeypatch.setattr(autotuner, "_TILES", 1)
     monkeypatch.setattr(choose("cuda").device._tuner, "_barred", MagicMock())  # which never holds anything
     contest.faults = ["loses NaN"]
     inputs, outputs, values, _ = three_passes(rng, (2, 12, 7, 8), (10, 12, 3, 3), stride=2, padding=1)
@@ -144,8 +144,8 @@ def test_a_size_that_varies_gets_no_library(rng, contest):
 
 
 def test_a_tile_that_does_not_compile_is_dropped(rng, contest, monkeypatch):
-    monkeypatch.setattr(tuner, "_TILES", 1)
-    monkeypatch.setattr(tuner, "ranked", lambda *_: [tuner.tiles("float32")[-1]._replace(stages=1)])
+    monkeypatch.setattr(autotuner, "_TILES", 1)
+    monkeypatch.setattr(autotuner, "ranked", lambda *_: [autotuner.tiles("float32")[-1]._replace(stages=1)])
     f = layer(values := normal(rng, (12, 40), (40, 20), (20,)))
     with pytest.warns(UserWarning, match="drops 32x64x16 tiles in 1 stages(?s:.*)could not compile"):
         assert_exact_sums(f(*values), expected_of(values))
@@ -154,7 +154,7 @@ def test_a_tile_that_does_not_compile_is_dropped(rng, contest, monkeypatch):
 
 def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng, contest, monkeypatch):
     monkeypatch.setattr(graphc.config, "tune_seconds", 2.5)
-    monkeypatch.setattr(tuner, "monotonic", iter([0, 1, 3]).__next__)
+    monkeypatch.setattr(autotuner, "monotonic", iter([0, 1, 3]).__next__)
     a, b = inputs = variables(values := normal(rng, (8, 8), (24, 24)))
     f = graphc.function(inputs, [a.dot(a), b.dot(b)], device="cuda")
     assert_matches(f(*values)[1], values[1] @ values[1])
@@ -186,7 +186,7 @@ def test_a_library_gets_all_three_passes_of_a_convolution(rng, contest):
 def test_on_this_devices_own_clock_and_libraries(rng, monkeypatch, recwarn, simulator):
     """The simulator has no clock, so there every candidate is dropped, and the rule serves."""
     monkeypatch.setattr(graphc.config, "tune", "on")
-    monkeypatch.setattr(tuner, "_TILES", 1)
+    monkeypatch.setattr(autotuner, "_TILES", 1)
     if simulator:  # the libraries are machine code
         monkeypatch.setattr(Libraries, "routines", lambda self, problem: [])
     f = layer(values := normal(rng, (128, 96), (96, 128), (128,)))

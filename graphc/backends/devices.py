@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from functools import cache
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu.compiler import NO_COMPILER, find_compiler
 from graphc.backends.cpu.device import CpuDevice
 from graphc.backends.cpu.generator import CGenerator
+from graphc.backends.cuda.autotuner import Tuner
 from graphc.backends.cuda.device import CudaDevice
-from graphc.backends.cuda.driver import gpu_count
 from graphc.backends.cuda.generator import CudaGenerator, usable_precision
-from graphc.backends.cuda.gpu import Gpu, installation
 from graphc.backends.cuda.libraries import Libraries
-from graphc.backends.cuda.tuner import Tuner
 from graphc.backends.program import Device
 from graphc.graph.errors import DeviceError
 from graphc.graph.locks import new_lock
+from graphc.runtime.cuda.driver import gpu_count
+from graphc.runtime.cuda.gpu import Gpu, installation
+from graphc.toolchain.cc import NO_COMPILER, find_compiler
 
 _opening = new_lock(inner=True)
 _turn = 0

@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphc.backends import cache, devices
+from graphc.backends import devices
 from graphc.compat import flags, obsolete
 from graphc.graph.errors import DeviceError
 from graphc.settings import checked, quoted
 from graphc.settings import config as settings
+from graphc.toolchain import cache
 
 _SETTING_OF = {
     "base_compiledir": "cache_dir",

@@ -7,12 +7,10 @@ from functools import cache
 import numpy as np
 
 from graphc.backends.cuda.device import CudaDevice
-from graphc.backends.cuda.foreign import BorrowedArray, ForeignArray
-from graphc.backends.cuda.streams import before_our_work
 from graphc.backends.devices import choose
 from graphc.compile.direct import dense_order
-from graphc.compile.region import Region
-from graphc.compile.values import Value, Values
+from graphc.execute.region import Region
+from graphc.execute.values import Value, Values
 from graphc.graph.shared import Storage
 from graphc.graph.sizes import concrete
 from graphc.graph.trial import suspended
@@ -23,6 +21,8 @@ from graphc.ops.elemwise import cast
 from graphc.ops.indexing import Gather
 from graphc.ops.shape import Arange, restore_axes
 from graphc.plan.index import strides
+from graphc.runtime.cuda.foreign import BorrowedArray, ForeignArray
+from graphc.runtime.cuda.streams import before_our_work
 
 
 def borrowed(array: ForeignArray, dtype: str) -> Value:

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.cuda.array import CudaArray
 from graphc.backends.cuda.device import CudaDevice
-from graphc.backends.cuda.foreign import BorrowedArray, ForeignArray
-from graphc.backends.cuda.gpu import Gpu
-from graphc.backends.cuda.streams import in_order_with
 from graphc.backends.devices import choose
 from graphc.backends.program import NoRoom
-from graphc.compile.region import Region
-from graphc.compile.shortage import out_of_memory
-from graphc.compile.values import Value, Values
+from graphc.execute.out_of_memory import out_of_memory
+from graphc.execute.region import Region
+from graphc.execute.values import Value, Values
 from graphc.graph.errors import DeviceError, GraphTypeError, ShapeError
 from graphc.graph.shared import Storage
 from graphc.graph.types import TensorType, dtype_name, itemsize, viewed
 from graphc.graph.variable import Variable
 from graphc.ops.shape import dimshuffle
+from graphc.runtime.cuda.array import CudaArray
+from graphc.runtime.cuda.foreign import BorrowedArray, ForeignArray
+from graphc.runtime.cuda.gpu import Gpu
+from graphc.runtime.cuda.streams import in_order_with
 from graphc.settings import config
 
 

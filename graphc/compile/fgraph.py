@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from graphc.compile.description import title
-from graphc.compile.region import Region, Segment
+from graphc.execute.region import Region, Segment
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.op import Known, Op
 from graphc.graph.sizes import Shape
@@ -19,6 +18,7 @@ from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import Elemwise, Pointwise
 from graphc.ops.matmul import MatMul
 from graphc.plan.fusion import Group
+from graphc.reports.description import title
 
 
 class Fused(Op):

@@ -14,13 +14,12 @@ from threading import RLock
 from typing import Any
 
 from graphc.compile.definition import Definition, define, replacements
-from graphc.compile.garbage import note_held
 from graphc.compile.maker import Maker
-from graphc.compile.mode import Setup, chosen
-from graphc.compile.plan import Plan
-from graphc.compile.profile import Profile
+from graphc.compile.mode import chosen
 from graphc.compile.signature import Out, Signature
-from graphc.compile.values import Values, host_array
+from graphc.execute.garbage import note_held
+from graphc.execute.mode import Setup
+from graphc.execute.values import Values, host_array
 from graphc.graph import origin
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.locks import new_lock
@@ -30,6 +29,8 @@ from graphc.graph.traversal import substitute
 from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Variable
 from graphc.ops.freezing import requires_grad
+from graphc.reports.plan import Plan
+from graphc.reports.profile import Profile
 from graphc.settings import checked, config
 
 _Form = type[list[Any]] | type[Variable] | list[Any]  # how outputs are returned; a list holds a dict's keys

@@ -8,19 +8,19 @@ from functools import cached_property, partial
 from typing import Any
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cuda.foreign import ForeignArray
 from graphc.backends.devices import Choice, choose, for_lack_of_compiler, generator_for
 from graphc.backends.program import Program
 from graphc.compile.definition import Definition
-from graphc.compile.description import Description, SizesOf, Target
 from graphc.compile.fgraph import FunctionGraph
-from graphc.compile.mode import Setup
-from graphc.compile.region import Region, Segment
 from graphc.compile.signature import Signature
-from graphc.compile.values import Values
+from graphc.execute.mode import Setup
+from graphc.execute.region import Region, Segment
+from graphc.execute.values import Values
 from graphc.graph.errors import DeviceError
 from graphc.graph.shared import SharedVariable
 from graphc.graph.variable import Variable
+from graphc.reports.description import Description, SizesOf, Target
+from graphc.runtime.cuda.foreign import ForeignArray
 
 
 class Maker:

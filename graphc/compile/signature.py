@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.cuda.foreign import ForeignArray
 from graphc.compile.borrowing import borrowed
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.report import counted
 from graphc.graph.shared import Storage
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
+from graphc.runtime.cuda.foreign import ForeignArray
 
 
 @dataclass

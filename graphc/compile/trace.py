@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.activity import Activity
-from graphc.compile import timing
-from graphc.compile.description import Description
-from graphc.compile.plan import Step
+from graphc.execute import timing
+from graphc.reports.description import Description
+from graphc.reports.plan import Step
 
 Event = dict[str, Any]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from graphc.backends import room
 from graphc.darknet import heads, joins, normalisation, plain, recurrent, spatial, weighted
 from graphc.darknet.cfg import LARGEST, Section, choices, read_cfg
 from graphc.darknet.layer import Layer, Shape
@@ -14,6 +13,7 @@ from graphc.darknet.weights import layers_held, read_blocks, read_header
 from graphc.graph.errors import ShapeError
 from graphc.graph.origin import Frame
 from graphc.nn.module import Module
+from graphc.runtime import host_memory
 
 _KINDS: dict[str, type[Layer]] = {
     "activation": plain.Activation,
@@ -101,7 +101,7 @@ def _allocate(layers: Sequence[Layer]) -> None:
     sizes = {layer.section: 4 * sum(block.size for block in layer.blocks()) for layer in layers}
     total, largest = sum(sizes.values()), max(sizes, key=sizes.__getitem__)
     cause = f"it takes {sizes[largest]:,} of the weights' {total:,} bytes"
-    if total > (memory := room.total()):
+    if total > (memory := host_memory.total()):
         raise largest.error(f"{cause}, and this machine has {memory:,}")
     try:
         for layer in layers:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphc.compile.description import Part, tensors_read
-from graphc.compile.profile import StepTime
 from graphc.graph.origin import Origin
 from graphc.graph.report import origin_rows
 from graphc.graph.sizes import concrete, is_concrete
@@ -16,6 +14,8 @@ from graphc.inspect.diagram import Box, Diagram
 from graphc.inspect.lineage import Lineage
 from graphc.inspect.subjects import typed
 from graphc.plan.index import strides
+from graphc.reports.description import Part, tensors_read
+from graphc.reports.profile import StepTime
 
 Json = dict[str, Any]
 _ABSORBED = "No node of its own is left. Its counterpart is the nearest one that takes its value."

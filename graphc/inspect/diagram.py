@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphc.compile.description import Description
-from graphc.compile.plan import Step
 from graphc.graph.patterns import uniform_value
 from graphc.graph.report import Names, built_at
 from graphc.graph.shapes import ShapeAnalysis, Shapes
@@ -19,6 +17,8 @@ from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.inspect.subjects import Results, kind_of, symbolic_shapes
 from graphc.ops.scan import Scan
+from graphc.reports.description import Description
+from graphc.reports.plan import Step
 
 _MOST_ROWS = 16
 _LONGEST_OP = 20

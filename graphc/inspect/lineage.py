@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from graphc.compile.description import Description
 from graphc.graph.log import MERGED, Rewrite, flattened
 from graphc.graph.origin import Origin
 from graphc.graph.shapes import Shapes
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Variable
 from graphc.inspect.diagram import Box, Diagram
+from graphc.reports.description import Description
 
 
 class Lineage:

@@ -10,7 +10,6 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from graphc.compile.description import Description
 from graphc.compile.function import Function, function
 from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import leaves
@@ -20,6 +19,7 @@ from graphc.inspect.diagram import Box, Diagram, as_run, as_written, caption
 from graphc.inspect.lineage import Lineage, written_shapes
 from graphc.inspect.placing import place
 from graphc.inspect.subjects import described, results_of
+from graphc.reports.description import Description
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _CHARACTER, _ROW, _PADDING = 7.3, 18, 8  # pixels, in the page's font

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, TypeAlias
 
-from graphc.compile.description import Description
 from graphc.compile.fgraph import FunctionGraph
 from graphc.compile.function import Function
 from graphc.graph.errors import GraphError, GraphTypeError
@@ -17,6 +16,7 @@ from graphc.graph.sizes import Size, is_concrete, symbol
 from graphc.graph.traversal import leaves, toposort
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.notes import without_notes
+from graphc.reports.description import Description
 
 Results: TypeAlias = Sequence[tuple[str, Variable]]  # each with the name of its role
 _LONGEST = 8  # operations in the formula for a size

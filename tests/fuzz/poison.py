@@ -7,9 +7,9 @@ import ctypes
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from graphc.backends.cpu import workspace
 from graphc.backends.cpu.device import CpuExecutable
-from graphc.backends.cuda.memory import MemoryPool, Reserve, Workspace
+from graphc.runtime.cpu import workspace
+from graphc.runtime.cuda.memory import MemoryPool, Reserve, Workspace
 from tests.fuzz import sanitisers
 
 NAN = 0xFF  # in both float types. It survives a product with zero.

@@ -8,9 +8,9 @@ import subprocess
 import numpy as np
 
 from graphc.backends import program
-from graphc.backends.cpu.compiler import find_compiler
 from graphc.backends.cpu.device import CpuExecutable
 from graphc.plan.memory import ALIGNMENT
+from graphc.toolchain.cc import find_compiler
 
 _FLAGS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 

@@ -4,8 +4,8 @@ import os
 import shlex
 import subprocess
 
-from graphc.backends.cpu import host
-from graphc.backends.cpu.compiler import command_line, find_compiler
+from graphc.toolchain import host
+from graphc.toolchain.cc import command_line, find_compiler
 
 # The feature that /proc/cpuinfo must list, the prefix of those to hide, and the flag that turns them off.
 VECTORS = {

@@ -11,10 +11,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphc.backends.cpu.host import thread_count
 from graphc.backends.script import Banded, Item, Launch, Repeat, Shares
 from graphc.plan.expr import Load, Store, walk
 from graphc.plan.index import Axis
+from graphc.toolchain.host import thread_count
 
 _BAND = 16384  # points, so that a band stays in the second-level cache
 # All buffers of a run are alive together, so a long run of large ones would cost memory.

@@ -6,13 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphc.backends.cpu.host import host, thread_count
 from graphc.graph.sizes import Size, atomic, derived, product
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Expr, Load, Store, parts, walk
 from graphc.plan.index import Axis, Computed, Index, Position, flatten
 from graphc.plan.kernels import Contraction, Factor, Map
 from graphc.plan.loops import map_kernel
+from graphc.toolchain.host import host, thread_count
 
 # A task's sums, and its chunks of both operands, fit a second-level cache of 512 KiB together.
 _MOST_ROWS, _ROW_BYTES = 192, 512

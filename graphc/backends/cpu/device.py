@@ -14,19 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends import room
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu import workspace
-from graphc.backends.cpu.compiler import load_library
 from graphc.backends.cpu.generator import CGenerator
-from graphc.backends.cpu.host import host, thread_count
-from graphc.backends.cpu.loader import unload
-from graphc.backends.cpu.results import LARGE, Results, aligned_bytes
-from graphc.backends.failures import NotCached
 from graphc.backends.program import FIRST_INPUT, Commit, FailedStep, NoRoom, Program
 from graphc.backends.script import Banded, Check, Item, Launch, Repeat
 from graphc.graph.shared import Storage, Stored, dense
 from graphc.graph.types import Array
+from graphc.runtime import host_memory
+from graphc.runtime.cpu import workspace
+from graphc.runtime.cpu.results import LARGE, Results, aligned_bytes
+from graphc.toolchain.cc import load_library
+from graphc.toolchain.failures import NotCached
+from graphc.toolchain.host import host, thread_count
+from graphc.toolchain.loader import unload
 
 # The data pointer is the first field of NumPy's array object. Every compiled extension relies on that.
 _DATA_OFFSET = object.__basicsize__
@@ -67,7 +67,7 @@ class CpuDevice:
         self.has_pool = True
 
     def capacity(self) -> int:
-        return room.total()
+        return host_memory.total()
 
     def program(self, build: Callable[[Generator], Program], tune: bool = True) -> Program:
         return build(CGenerator())
@@ -136,7 +136,7 @@ class CpuExecutable:
             arrays = [x.dense() if type(x) is Storage else dense(x) for x in inputs]  # type: ignore[arg-type]
             outputs: Any = into or [make() if over is None else arrays[over] for over, make in self._outputs]
         except MemoryError:
-            raise NoRoom(program, "cpu", room.free(), room.total()) from None
+            raise NoRoom(program, "cpu", host_memory.free(), host_memory.total()) from None
         status = np.zeros(len(program.checked_steps), np.int32) if program.checked_steps else arena
         bases = self._pack(id(arena), id(status), *map(id, arrays), *map(id, outputs), id(space))
         if program.in_place:
@@ -155,10 +155,10 @@ class CpuExecutable:
         size = self._program.arena_bytes
         try:
             if (arena := self._idle_arenas.pop()).size >= size:
-                room.require(self._result_bytes)
+                host_memory.require(self._result_bytes)
                 return arena
             del arena
         except IndexError:
             pass
-        room.require(size + self._result_bytes)
+        host_memory.require(size + self._result_bytes)
         return aligned_bytes(size)

@@ -9,8 +9,6 @@ from typing import Any
 
 from graphc.backends.codegen import Generator, pieces
 from graphc.backends.cpu import bands, contraction, vectors
-from graphc.backends.cpu.host import host
-from graphc.backends.cpu.workspace import SCRATCH_BYTES
 from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.sizes import Size, ceil_div, product
 from graphc.plan.expr import Buffer, Load, Span
@@ -28,6 +26,8 @@ from graphc.plan.kernels import (
     is_empty,
 )
 from graphc.plan.loops import Parallelism
+from graphc.runtime.cpu.workspace import SCRATCH_BYTES
+from graphc.toolchain.host import host
 
 _TASK = 8192  # elements: enough to hide the cost of taking a task
 _LEAST_TASK = _TASK >> 6

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.backends.cpu.host import host
 from graphc.graph.sizes import Size
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Call, Fold, Load, Store, walk
 from graphc.plan.index import Axis
+from graphc.toolchain.host import host
 
 # Those of vector_math.h, which vectorise in float32.
 _OWN = {"exp", "exp_negative", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "softplus", "logaddexp"}

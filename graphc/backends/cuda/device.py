@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cuda.executable import CudaExecutable
+from graphc.backends.cuda.autotuner import Choices, Tuner
 from graphc.backends.cuda.generator import CudaGenerator, usable_precision
-from graphc.backends.cuda.gpu import Gpu
-from graphc.backends.cuda.launcher import Launcher
-from graphc.backends.cuda.memory import Reserve
-from graphc.backends.cuda.tuner import Choices, Tuner
 from graphc.backends.program import Program
+from graphc.runtime.cuda.executable import CudaExecutable
+from graphc.runtime.cuda.gpu import Gpu
+from graphc.runtime.cuda.launcher import Launcher
+from graphc.runtime.cuda.memory import Reserve
 from graphc.settings import config
 
 

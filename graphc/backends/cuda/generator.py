@@ -12,11 +12,11 @@ from typing import Any
 
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator, pieces
+from graphc.backends.cuda.horizontal_fusion import SmallMap, joined
 from graphc.backends.cuda.kernels import LibraryCall, LibraryLaunch, Staging, Tiled, Transpose
 from graphc.backends.cuda.products import Product
 from graphc.backends.cuda.staging import Copies
 from graphc.backends.cuda.tiles import PLAIN_SHARED_BYTES
-from graphc.backends.cuda.together import SmallMap, joined
 from graphc.backends.cuda.vectors import Vectors
 from graphc.backends.printer import LARGEST_NARROW
 from graphc.backends.script import Item, Launch, Repeat

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from graphc.backends.cuda.wheels import in_wheel
 from graphc.graph.errors import DeviceError
+from graphc.toolchain.wheels import in_wheel
 
 INT_MAX = 2**31 - 1  # ctypes would wrap a larger `int` argument round in silence
 

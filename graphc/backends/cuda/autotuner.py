@@ -1,0 +1,173 @@
+"""Choosing each product's method by timing a few. None may win unless it agrees with the plain template."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from time import monotonic
+
+import numpy as np
+
+from graphc.activity import activity
+from graphc.backends.cuda.generator import CudaGenerator, by_rule
+from graphc.backends.cuda.libraries import Libraries, Routine
+from graphc.backends.cuda.library_calls import LibraryForm, epilogue_of, library_forms
+from graphc.backends.cuda.measurement import Trial
+from graphc.backends.cuda.products import Product
+from graphc.backends.cuda.staging import Copies
+from graphc.backends.cuda.tiles import ranked, tiles
+from graphc.graph.errors import CompileError, GraphError
+from graphc.graph.types import Array
+from graphc.plan.kernels import Kernel
+from graphc.runtime.cuda.gpu import Gpu
+from graphc.settings import config
+from graphc.toolchain import cache
+
+PLAIN = "the plain template"
+_LEAST_WORK = 2**20  # multiply-adds, below which any method takes about as long as its launch
+_TILES = 4
+# The largest error, as a share of the result's typical size. Each is several times that precision's own
+# rounding; float32's is below TF32's rounding, so a library cannot win by using that unasked.
+_TOLERANCES = {"float32": 2e-4, "tf32": 1.5e-2, "bfloat16": 5e-2}
+
+
+class Disagreement(GraphError):
+    pass
+
+
+class LostNaN(Disagreement):
+    pass
+
+
+def check(got: Array, expected: Array, precision: str) -> None:
+    finite = np.isfinite(expected)
+    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        raise LostNaN("it loses a NaN or an infinity that the plain template gives")
+    got, expected = (got, expected) if finite.all() else (got[finite], expected[finite])
+    scale = float(np.sqrt(np.square(expected).sum(dtype="float64") / max(1, expected.size)))
+    if not (error := float(np.abs(got - expected).max(initial=0))) <= _TOLERANCES[precision] * scale:
+        raise Disagreement(
+            f"it differs from the plain template by {error:.3g}, in values of about {scale:.3g}"
+        )
+
+
+def check_nans(got: Array, expected: Array) -> None:
+    if (expected & ~got).any():
+        raise LostNaN("it loses a NaN that is in its inputs")
+    if (got & ~expected).any():
+        raise Disagreement("it spreads a NaN to results that do not depend on it")
+
+
+class Tuner:
+    def __init__(self, gpu: Gpu, libraries: Libraries) -> None:
+        self._gpu, self._libraries = gpu, libraries
+        self._barred: set[str] = set()
+
+    def key(self, product: Product) -> tuple[str, ...]:
+        gpu, fused = self._gpu, epilogue_of(product.site)
+        machine = (gpu.model, gpu.architecture, gpu.nvcc_identity, self._libraries.versions())
+        hook = f"bias {bool(fused.bias)}" if fused else "hook"
+        return (*machine, CudaGenerator.fingerprint(), product.geometry, hook)
+
+    def remembered(self, key: Sequence[str]) -> str | None:
+        entry = cache.find(".choice", key)
+        return entry.code.decode() if entry else None
+
+    def lowered(self, product: Product, method: str, copies: Copies) -> Sequence[Kernel] | None:
+        """None if the method is no longer to be had."""
+        if method == PLAIN:
+            return product.plainly(" (tuned)")
+        for tile in tiles(product.precision):
+            if tile.name(product.precision) == method:
+                return product.on_the_core(copies, tile, " (tuned)")
+        found = (pair for pair in self._routines(product, copies) if pair[0].name(pair[1]) == method)
+        return next((form.kernels(routine, " (tuned)") for form, routine in found), None)
+
+    def tune(self, products: dict[tuple[str, ...], Product]) -> bool:
+        """The largest first, while time remains. Says whether any choice was made."""
+        deadline, chosen = monotonic() + float(config.tune_seconds), False
+        for number, (key, product) in enumerate(sorted(products.items(), key=lambda pair: -pair[1].work), 1):
+            if monotonic() >= deadline:
+                break
+            try:
+                with activity("tune", f"tuning product {number} of {len(products)}"), self._gpu.current():
+                    winner = self._contest(product)
+            except (MemoryError, CompileError):
+                continue  # the call itself may work; if not, its report says more than one from here could
+            if winner:
+                cache.cached(".choice", key, winner.encode)
+                chosen = True
+        if chosen:
+            with self._gpu.current():
+                self._gpu.pool.release()
+        return chosen
+
+    def _contest(self, given: Product) -> str | None:
+        trial = Trial(self._gpu, given)
+        linked = {
+            method: trial.linked(kernels) for method, kernels in self._candidates(trial.product) if kernels
+        }
+        with ThreadPoolExecutor() as compilers:
+            images = {
+                m: compilers.submit(self._gpu.compiled, x.source) for m, x in linked.items() if x.functions
+            }
+
+        def image(method: str) -> bytes:
+            return images[method].result() if method in images else b""
+
+        expected = trial.result(linked[PLAIN], image(PLAIN))
+        nans = trial.nans(linked[PLAIN], image(PLAIN))
+        times = {}
+        for method in linked:
+            with self._dropping(method, given):
+                times[method] = trial.seconds(linked[method], image(method))
+        for method in sorted(times, key=times.__getitem__):
+            with self._dropping(method, given):
+                if method != PLAIN:
+                    check(trial.result(linked[method], image(method)), expected, given.precision)
+                    check_nans(trial.nans(linked[method], image(method)), nans)
+                return method
+        return None
+
+    def _candidates(self, product: Product) -> Iterator[tuple[str, Sequence[Kernel] | None]]:
+        yield PLAIN, product.plain
+        for tile in ranked(product.contractions[0], product.precision, self._gpu.shared_bytes)[:_TILES]:
+            yield tile.name(product.precision), product.on_the_core({}, tile)
+        for form, routine in self._routines(product, {}):
+            if form.name(routine) not in self._barred:
+                yield form.name(routine), form.kernels(routine)
+
+    def _routines(self, product: Product, copies: Copies) -> list[tuple[LibraryForm, Routine]]:
+        forms, found = list(library_forms(product, copies)), []
+        with self._gpu.current(), self._dropping("the libraries", product):
+            for form in forms:
+                if form.problem:
+                    found += [(form, routine) for routine in self._libraries.routines(form.problem)]
+        return found
+
+    @contextmanager
+    def _dropping(self, method: str, product: Product) -> Iterator[None]:
+        try:
+            yield
+        except (GraphError, self._gpu.driver.Error, MemoryError) as error:
+            if isinstance(error, LostNaN):
+                self._barred.add(method)  # it would do so for every layer, each time with a warning
+            warnings.warn(f"graphc's tuner drops {method} for {product.geometry}: {error}", stacklevel=1)
+
+
+class Choices:
+    """One plan's methods: those that are remembered, and the rule's for the rest, which are left `open`."""
+
+    def __init__(self, tuner: Tuner) -> None:
+        self._tuner = tuner
+        self.open: dict[tuple[str, ...], Product] = {}
+
+    def __call__(self, product: Product, copies: Copies) -> Sequence[Kernel]:
+        if product.work >= _LEAST_WORK:
+            if not (method := self._tuner.remembered(key := self._tuner.key(product))):
+                self.open.setdefault(key, product)
+            elif kernels := self._tuner.lowered(product, method, copies):
+                return kernels
+        return by_rule(product, copies)

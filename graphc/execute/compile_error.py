@@ -1,0 +1,29 @@
+"""The error for source that a compiler refused: about the node whose kernel its message points into."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphc.backends.program import Program
+from graphc.graph.errors import CompileError
+from graphc.plan.fusion import Group
+from graphc.toolchain.failures import Refused
+
+
+def blamed(refusal: Refused, program: Program, groups: Sequence[Group]) -> CompileError:
+    if not groups:
+        return refusal
+    suspect = refusal.suspect(program.functions)
+    launches = ((group, x) for group, own in zip(groups, program.steps, strict=True) for x in own)
+    group, launch = next((pair for pair in launches if pair[1].function == suspect), (groups[0], None))
+    if launch:
+        error = CompileError(
+            "its kernel" + f", by {launch.method}," * bool(launch.method) + " does not compile"
+        )
+    else:
+        error = CompileError(
+            "the module that its kernel opens does not compile",
+            "the message points into no kernel; `graphc doctor` tests the compiler itself.",
+        )
+    error.node, error.details = group.head, refusal.cause
+    return error

@@ -1,0 +1,24 @@
+"""What a run needs beside its arena, and would not fit on a thread's stack, which may be as small as 64 KiB.
+
+A workspace begins with the scratch of the calling thread's tasks. runtime.c keeps its tables after that.
+"""
+
+from __future__ import annotations
+
+from graphc.graph.types import Array
+from graphc.runtime.cpu.results import aligned_bytes
+
+SCRATCH_BYTES = 640 * 2**10  # for each thread. The templates assert that it is enough.
+
+# All functions share them, so that the scratch stays in cache.
+idle: list[Array] = []
+
+
+def take(table_bytes: int) -> Array:
+    """One that no other call is using. The caller appends it to `idle` afterwards."""
+    try:
+        if (workspace := idle.pop()).size >= SCRATCH_BYTES + table_bytes:
+            return workspace
+    except IndexError:
+        pass
+    return aligned_bytes(SCRATCH_BYTES + table_bytes)

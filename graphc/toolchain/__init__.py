@@ -1,0 +1,1 @@
+"""The C and CUDA compilers, and the cache of what they make."""
