@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.compile.direct import Direct, Operand
+from graphc.compile.direct import CallerArray, Direct
 from graphc.graph.errors import GraphTypeError, ShapeError
 from graphc.graph.variable import Variable
 from graphc.ops.conv import Conv, ConvGradInput, ConvGradWeights, Geometry
@@ -50,7 +50,9 @@ class Convolution:
     def forward(self, x: Any, weights: Any, bias: Any = None, out: Any = None, stream: Any = None) -> Any:
         """`bias` has one entry for each output channel."""
         arrays = {"x": x, "weights": weights} | ({} if bias is None else {"bias": bias})
-        return self._forward([Operand.of(*pair) for pair in arrays.items()], (), None, out, _handle(stream))
+        return self._forward(
+            [CallerArray.of(*pair) for pair in arrays.items()], (), None, out, _handle(stream)
+        )
 
     def input_gradient(
         self,
@@ -61,14 +63,14 @@ class Convolution:
         stream: Any = None,
     ) -> Any:
         """From the output's gradient. The input's `shape` is needed unless `out` shows it."""
-        operands = [Operand.of("weights", weights), Operand.of("gradient", gradient)]
+        operands = [CallerArray.of("weights", weights), CallerArray.of("gradient", gradient)]
         return self._to_input(operands, *_sizes(operands[1], shape, out), out, _handle(stream))
 
     def weight_gradient(
         self, gradient: Any, x: Any, shape: Sequence[int] | None = None, out: Any = None, stream: Any = None
     ) -> Any:
         """From the output's gradient. The weights' `shape` is needed unless `out` shows it."""
-        operands = [Operand.of("x", x), Operand.of("gradient", gradient)]
+        operands = [CallerArray.of("x", x), CallerArray.of("gradient", gradient)]
         return self._to_weights(operands, *_sizes(operands[1], shape, out), out, _handle(stream))
 
     def _convolve(self, x: Variable, weights: Variable, bias: Variable | None = None) -> Variable:
@@ -87,11 +89,15 @@ class Convolution:
         return Geometry(steps, padding_of(padding, rank), gaps, groups, flip)
 
 
-def _sizes(gradient: Operand, shape: Sequence[int] | None, out: Any) -> tuple[list[int], list[int] | None]:
+def _sizes(
+    gradient: CallerArray, shape: Sequence[int] | None, out: Any
+) -> tuple[list[int], list[int] | None]:
     """The spatial sizes of a gradient's result, which a stride leaves open; and its whole shape, if given."""
     if shape is None and out is None:
         raise GraphTypeError("give the result's `shape`, or an `out` array")
-    sizes = [fixed_int(size, "a size") for size in (Operand.of("out", out).shape if shape is None else shape)]
+    sizes = [
+        fixed_int(size, "a size") for size in (CallerArray.of("out", out).shape if shape is None else shape)
+    ]
     if len(sizes) not in (rank := len(gradient.shape) - 2, rank + 2):
         raise ShapeError(f"the shape {tuple(sizes)} does not suit a gradient of shape {gradient.shape}")
     return sizes[-rank:], sizes if len(sizes) > rank else None

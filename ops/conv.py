@@ -92,7 +92,7 @@ class ConvOp(Op):
                     else "axis 1 of both inputs must agree."
                 ),
             )
-        if is_concrete(w[0]) and int(w[0]) % groups:
+        if is_concrete(w[0]) and differ(w[0] % groups, 0):
             raise ShapeError(f"{filters} are {w[0]} in number, and do not divide into {groups} groups")
         if any(less(size, 1) for size in kernel):
             raise ShapeError(f"{filters} are empty: they have size {kernel}")

@@ -9,7 +9,7 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.notes import Note
 
-Flags = tuple[tuple[SharedVariable, bool], ...]  # parameters, each with its `requires_grad`
+Trainable = tuple[tuple[SharedVariable, bool], ...]  # parameters, each with its `requires_grad`
 
 
 def requires_grad(parameter: Variable) -> bool:
@@ -24,8 +24,8 @@ class Assuming(Note):
     The parameters are not inputs, so that the note stays outside a loop that updates them.
     """
 
-    flags: Flags = field(repr=False)
+    flags: Trainable = field(repr=False)
 
 
-def assumed_flags(nodes: Iterable[Apply]) -> Flags:
+def assumed_flags(nodes: Iterable[Apply]) -> Trainable:
     return tuple(flag for node in nodes if isinstance(node.op, Assuming) for flag in node.op.flags)

@@ -18,7 +18,7 @@ from graphc.ops.shape import filled_like
 
 Bound: TypeAlias = int | Literal["?"] | None  # "?" stands for the op's next scalar input
 
-_MOST_NARROW_TERMS = 2**16
+MOST_NARROW_TERMS = 2**16
 
 
 class Range(NamedTuple):
@@ -159,7 +159,7 @@ def _check_indices(x: Known, indices: Sequence[Known]) -> None:
 
 
 def _common_length(*lengths: Size) -> Size:
-    longer = [n for n in lengths if not is_concrete(n) or int(n) != 1]
+    longer = [n for n in lengths if not is_concrete(n) or differ(n, 1)]
     return reduce(simplest, longer or [n for n in lengths if n != 1] or [1])
 
 
@@ -237,16 +237,16 @@ class Scatter(_Write):
         if 0 not in y.shape:
             _check_indices(x, indices)
 
-    def accumulator(self, dtype: str, entries: int) -> str:
+    def wide_dtype(self, dtype: str) -> str:
         """A float32 sum drifts, and stalls at 2^24 terms. A few are not worth a wide copy of the target."""
-        return "float64" if self.add and dtype == "float32" and entries > _MOST_NARROW_TERMS else dtype
+        return "float64" if self.add and dtype == "float32" else dtype
 
     def reference(self, x: Array, y: Array, *indices: Array) -> Array:
         if not y.size:
             return x.copy()
         # NumPy visits the indices in the order of their memory, so they are laid out flat.
         flat = tuple(index.flatten() for index in np.broadcast_arrays(*indices))
-        dtype = self.accumulator(x.dtype.name, len(flat[0]))
+        dtype = self.wide_dtype(x.dtype.name) if len(flat[0]) > MOST_NARROW_TERMS else x.dtype.name
         result, y = x.astype(dtype, "C"), y.reshape(-1, *x.shape[len(indices) :]).astype(dtype, "C")
         if self.add:
             np.add.at(result, flat, y)

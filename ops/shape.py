@@ -16,12 +16,12 @@ from graphc.graph.sizes import (
     Shape,
     Size,
     ceil_div,
-    derived,
     differ,
     is_concrete,
     less,
     maximum,
     product,
+    scaled,
     simplest,
 )
 from graphc.graph.types import FLOATS, INTEGERS, Array, TensorType
@@ -333,13 +333,10 @@ class ScaledSize(Op):
         return size
 
     def reference(self, size: Array) -> Any:
-        return self._scaled(int(size))
+        return scaled(int(size), self.factor)
 
     def size_rule(self, node: Apply) -> Callable[..., Size]:
-        return lambda x: derived(self._scaled, x.size) if is_concrete(x.size) else x.size * self.factor // 1
-
-    def _scaled(self, size: int) -> int:
-        return math.floor(size * self.factor)
+        return lambda x: scaled(x.size, self.factor) if is_concrete(x.size) else x.size * self.factor // 1
 
 
 def size_of(x: Variable, axis: int) -> Variable:

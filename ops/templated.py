@@ -10,7 +10,7 @@ from numbers import Integral
 
 from graphc.graph.errors import CompileError, ShapeError
 from graphc.graph.op import Known
-from graphc.graph.sizes import Shape, Size, derived, is_concrete
+from graphc.graph.sizes import Shape, Size, derived, hint, is_concrete
 from graphc.graph.types import Array
 from graphc.ops.python import Performed
 
@@ -66,7 +66,7 @@ class Templated(Performed):
         sizes = [size for x in inputs for size in x.shape]
         if not all(map(is_concrete, sizes)):
             return self.output_shapes([x.shape for x in inputs])
-        self.checked_shapes([tuple(map(int, x.shape)) for x in inputs])
+        self.checked_shapes([tuple(map(hint, x.shape)) for x in inputs])
         return [
             tuple(
                 1 if one else derived(_Asked(self, (n, axis)), *sizes)
@@ -120,7 +120,7 @@ class _Asked:
     def __call__(self, *sizes: int) -> int:
         rest, own = iter(sizes), self.op.op
         shapes = [tuple(islice(rest, t.ndim)) for t in self.op.input_types]
-        outputs = self.op.output_shapes(shapes)
+        outputs = self.op.checked_shapes(shapes)
         if self.axis:
             return int(outputs[self.axis[0]][self.axis[1]])
         if hasattr(own, "work_items"):

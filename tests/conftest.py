@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import graphc
+from graphc.execute import program_cache
 from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
 from tests import gpusim, optional, sampling
 from tests.separate_buffers import separate_buffers
@@ -72,6 +73,14 @@ def pytest_runtest_setup(item):
         simulated = start_cuda()
         if item.get_closest_marker("simulated") and not simulated:
             pytest.skip("only the simulator counts what the driver does")
+
+
+@pytest.fixture(autouse=True)
+def _own_programs(request):
+    """Tests share compiled code. They share no Programs, since many change the planner's rules."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program_cache, "own_code", lambda: request.node.nodeid)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ import scipy.special
 
 import graphc
 import graphc.tensor as T
+from graphc.backends import devices
 from graphc.backends.cpu import bands
 from graphc.backends.script import Banded
 from tests.support import Batch, assert_matches
@@ -18,7 +19,7 @@ from tests.torch_oracle import torch
 def banded(monkeypatch):
     """The length of each run of launches that is joined. Two threads are planned for on any machine."""
     lengths = []
-    monkeypatch.setattr(bands, "thread_count", lambda: 2)
+    monkeypatch.setattr(devices, "thread_count", lambda: 2)
     monkeypatch.setattr(bands, "Banded", lambda run, tasks: lengths.append(len(run)) or Banded(run, tasks))
     return lengths
 
@@ -166,6 +167,6 @@ def test_a_loop_whose_length_varies_writes_nothing_past_its_end():
     f(np.ones(5, "float32"))
     for length in (3, 31, 33, 9000):
         out, values = np.full(length + 200, 7, "float32"), np.zeros(length + 200, "float32")
-        runner = f.maker.region.segments[-1].planner.runner((length,), f.maker.choice.device)
-        runner({x: values[100:-100]}, [out[100:-100]])
+        ready = f.maker.region.segments[-1].ready({x: values[100:-100]}, f.maker.choice.device)
+        ready.runner([values[100:-100]], into=[out[100:-100]])
         assert list(out) == [7] * 100 + [0] * length + [7] * 100

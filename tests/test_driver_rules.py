@@ -4,6 +4,7 @@ import gc
 import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_size_t, c_uint64
 
 import numpy as np
 import pytest
@@ -84,8 +85,8 @@ def meddle(monkeypatch, action):
     """Have `action` follow the launches of each recording."""
     launch = Launcher.__call__
 
-    def meddled(self, bases, stream):
-        launch(self, bases, stream)
+    def meddled(self, tables, script, bases, stream):
+        launch(self, tables, script, bases, stream)
         if stream:
             action()
 
@@ -203,7 +204,11 @@ def test_a_module_is_loaded_at_the_cost_of_idle_memory():
     with the_gpu().current():
         the_gpu().pool.take(2**21)
         with gpusim.memory_limit(0):
-            assert the_gpu().module(image).get_global("table")[1] == 1_000_000
+            module = the_gpu().module(image)
+        driver.call(
+            "cuModuleGetGlobal_v2", byref(c_uint64()), byref(size := c_size_t()), module._handle, b"table"
+        )
+        assert size.value == 1_000_000
 
 
 @pytest.mark.simulated

@@ -11,7 +11,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import nn
-from graphc.backends.cuda import products
+from graphc.backends.cuda import tile_core
 from graphc.backends.cuda.tiles import tiles
 from graphc.toolchain.nvcc import OPTIONS, find_nvcc
 from tests import gpusim
@@ -79,7 +79,7 @@ def assert_core_as_meant(kernels, precision, count):
 def test_the_core_has_wide_copies_its_own_arithmetic_and_no_spills(
     monkeypatch, tmp_path, precision, architecture, number
 ):
-    monkeypatch.setattr(products, "ranked", lambda k, precision: [tiles(precision)[number]])
+    monkeypatch.setattr(tile_core, "ranked", lambda k, precision: [tiles(precision)[number]])
     source = training_step(128, precision).plan((32, 3, 56, 56), target=architecture).source
     kernels = machine_code(source, architecture, tmp_path)
     assert_core_as_meant(kernels, precision, 9)
@@ -132,7 +132,7 @@ def test_a_training_step_uses_the_bytes_that_it_fetches_and_has_no_bank_conflict
 @pytest.mark.parametrize(("precision", "tile"), [(p, tile) for p in PRECISIONS for tile in tiles(p)], ids=str)
 def test_no_tile_has_bank_conflicts_in_any_orientation(rng, monkeypatch, precision, tile):
     need(precision)
-    monkeypatch.setattr(products, "ranked", lambda k, precision: [tile])
+    monkeypatch.setattr(tile_core, "ranked", lambda k, precision: [tile])
     a, b = T.fmatrix("a"), T.fmatrix("b")
     f = graphc.function(
         [a, b], [x.dot(y) for x in (a, a.T) for y in (b, b.T)], device="cuda", precision=precision

@@ -10,8 +10,8 @@ import pytest
 import graphc
 import graphc.tensor as T
 from examples.own_op_and_rule import smooth
-from graphc.backends.cpu import contraction as cpu_contraction
-from graphc.backends.cpu import generator as cpu_generator
+from graphc.backends import devices
+from graphc.backends.cpu import device as cpu_device
 from graphc.backends.cuda.generator import CudaGenerator
 from graphc.ops.elemwise import SCALAR_OPS
 from graphc.tensor.signal.pool import pool_2d
@@ -119,8 +119,8 @@ def test_every_kernel_compiles(architecture, tmp_path):
 
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (16, 32), (32, 16), (64, 32)])
 def test_tiles_for_other_processors_give_the_same_results(rng, monkeypatch, vector_bytes, registers):
-    for module in (cpu_generator, cpu_contraction):
-        monkeypatch.setattr(module, "host", lambda: Host("other", vector_bytes, registers))
+    monkeypatch.setattr(cpu_device, "host", lambda: Host("other", vector_bytes, registers))
+    monkeypatch.setattr(devices, "_choose", devices._choose.__wrapped__)
     batch = reader_batch(rng, 4, 40)
     for got, expected in zip(reader("cpu")[0](*batch), reader("numpy")[0](*batch), strict=True):
         assert_matches(got, expected)

@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.execute import region
+from graphc.execute import segment
 from graphc.ifelse import ifelse
 from graphc.tensor.random import RandomStreams
 from tests.support import assert_matches
@@ -219,7 +219,7 @@ def test_products_leave_a_loop_only_if_all_its_steps_fit_in_memory():
 
 
 def test_a_loop_whose_products_stay_inside_gives_the_same(native, rng, monkeypatch):
-    monkeypatch.setattr(region, "_MOST_BATCHED", 4000)
+    monkeypatch.setattr(segment, "_MOST_BATCHED", 4000)
     queries, keys = T.dtensor3(), T.dmatrix()
     nearest = graphc.map(lambda chunk: chunk.dot(keys.T).max(1), queries)[0]
     f = graphc.function([queries, keys], [nearest[nearest > 0].sum(), nearest], device=native)

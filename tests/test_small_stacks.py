@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cpu.generator import CGenerator
+from graphc.runtime import library
 from graphc.runtime.cpu import workspace
 from graphc.toolchain.cc import command_line, find_compiler
 from tests.support import assert_matches, run_python
@@ -67,7 +67,7 @@ def test_a_thread_with_a_stack_of_64_kib_can_call(work):
 def test_every_frame_is_small_and_bounded(tmp_path):
     inputs, outputs, values = every_kind()
     module = graphc.function(inputs, outputs).plan(*values, target="cpu").source
-    for source in (module, (CGenerator.templates / "runtime.c").read_text()):
+    for source in (module, library.source()):
         (tmp_path / "a.c").write_text(source)
         command = [*command_line(find_compiler()), "-fstack-usage", "-c", "a.c"]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)

@@ -7,7 +7,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import products
+from graphc.backends.cuda import product, tile_core
 from graphc.backends.cuda.tiles import tiles
 from tests.gpu_support import (
     PRECISIONS,
@@ -31,11 +31,11 @@ def sampled(cases, keep):
 
 @pytest.fixture(autouse=True)
 def small_products_too(monkeypatch):
-    monkeypatch.setattr(products, "_LEAST_WORK", 0)
+    monkeypatch.setattr(product, "_LEAST_WORK", 0)
 
 
 def force(monkeypatch, tile):
-    monkeypatch.setattr(products, "ranked", lambda k, precision: [tile])
+    monkeypatch.setattr(tile_core, "ranked", lambda k, precision: [tile])
 
 
 @pytest.mark.sanitize

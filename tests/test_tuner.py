@@ -39,7 +39,7 @@ def contest(monkeypatch, request):
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
     monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
     monkeypatch.setattr(autotuner, "_TILES", 0)
-    monkeypatch.setattr(choose("cuda").device._tuner, "_barred", set())
+    monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", set())
     monkeypatch.setattr(measurement, "seconds", contest.seconds)
     monkeypatch.setattr(Libraries, "routines", lambda self, problem: contest.routines(problem))
     monkeypatch.setattr(Libraries, "versions", lambda self: request.node.name)  # so each test starts afresh
@@ -124,7 +124,7 @@ def test_a_library_that_loses_an_operands_nan_is_dropped_for_good_and_warns_once
 def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng, contest, monkeypatch):
     """A tile is next in speed, and must not be taken to disagree where the window meets the padding."""
     monkeypatch.setattr(autotuner, "_TILES", 1)
-    monkeypatch.setattr(choose("cuda").device._tuner, "_barred", MagicMock())  # which never holds anything
+    monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", MagicMock())  # which never holds anything
     contest.faults = ["loses NaN"]
     inputs, outputs, values, _ = three_passes(rng, (2, 12, 7, 8), (10, 12, 3, 3), stride=2, padding=1)
     f = graphc.function(inputs, outputs, device="cuda")

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 from graphc.backends import spelling
+from graphc.backends.hoisting import hoisted
 from graphc.backends.printer import Printer, Scope
 from graphc.backends.script import Item, Launch, Repeat
-from graphc.graph.sizes import Shape, Size, ceil_div, product, wrapped
-from graphc.ops.templated import LANGUAGES, Tensor
+from graphc.graph.sizes import Size, derived, hint, minimum, wrapped
 from graphc.plan.expr import Bisect, Buffer, Fold, neutral
 from graphc.plan.kernels import Custom, Kernel, Loop
 from graphc.plan.loops import Parallelism
-from graphc.plan.lowering import Anchor, Site
+from graphc.plan.problems import Method, Problem
+from graphc.plan.target import Target
 
 # Marks for what is known only once a kernel has been printed.
 NAME, _PARAMETERS, _NAMES, _ARGUMENTS = (f"\x01{mark}\x01" for mark in range(4))
@@ -42,53 +43,58 @@ def _environment(folder: Path) -> Any:
     return environment
 
 
-def pieces(work: Size, each: Size) -> int:
-    """How many tasks or blocks cover `work` on this call."""
-    return int(ceil_div(int(work), int(each)))
+def _as_int64(size: Size) -> Size:
+    """A stride can overflow where no index reaches it, as in a slice with a huge step."""
+    return size if abs(hint(size)) < 2**63 else derived(wrapped, size)
 
 
 class Generator:
     """Writes the source of one plan. Kernels that come out alike, as in repeated layers, are kept once."""
 
     templates: ClassVar[Path]
-    language: ClassVar[str]
     suffix: ClassVar[str]
     parallelism: ClassVar[Parallelism]
-    updates_in_place: ClassVar[bool] = False  # it needs a device that stops at a failed step
+    stops_at_checks: ClassVar[bool] = (
+        False  # the device ends a run at a failed step, so updates can be in place
+    )
     unsigned_ranges: ClassVar[bool] = False  # both ends of a range are tested by one comparison
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.functions: dict[str, str] = {}  # by name
         self._names: dict[str, str] = {}  # by text
         self._helpers: set[tuple[str, str]] = set()
 
-    def lower(self, anchor: Anchor, site: Site) -> Sequence[Kernel]:
-        """An anchor's kernels. A back end may have kinds of its own for some."""
-        return anchor.kernels(site.node.op, site)
+    def methods(self, problem: Problem) -> Iterable[Method]:
+        raise NotImplementedError
 
-    def script(self, kernels: Sequence[Kernel]) -> list[Item]:
+    def launches(self, kernel: Kernel, unchanging: Set[Buffer]) -> Iterator[Launch]:
+        """What is packed from `unchanging` buffers will be packed only once."""
+        raise NotImplementedError
+
+    def script(self, kernels: Sequence[Kernel], unchanging: Set[Buffer] = frozenset()) -> list[Item]:
         script: list[Item] = []
         for k in kernels:
-            script += self.loop(k) if isinstance(k, Loop) else self.launches(k)
+            script += self._loop(k) if isinstance(k, Loop) else self.launches(k, unchanging)
         return script
 
-    def loop(self, k: Loop) -> list[Item]:
-        return [Repeat(int(k.step.extent), k.cursors, self.script(k.body), k.stop)]
+    def _loop(self, k: Loop) -> list[Item]:
+        before, body = hoisted(self.script(k.body, k.unchanging), k.unchanging)
+        loop = Repeat(k.step.extent, k.cursors, body, k.stop)
+        return [Repeat(minimum(1, loop.count), k.cursors, before, k.stop), loop] if before else [loop]
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         """The whole plan's script, with whatever the device gains by joining launches."""
         return script
 
-    def launches(self, kernel: Kernel) -> Iterator[Launch]:
+    def source(self, counts: Sequence[Size]) -> str:
+        """`counts` holds the elements of every tensor, for the width of an index."""
         raise NotImplementedError
 
-    def index_bits(self, largest: int) -> int:
-        """The width of an index, given the most elements in any tensor."""
-        return 64
-
-    def source(self, index_bits: int, **context: Any) -> str:
-        helpers, functions = sorted(self._helpers), self.functions.values()
-        return self._render("module", index_bits=index_bits, helpers=helpers, functions=functions, **context)
+    def _module(self, **context: Any) -> str:
+        return self._render(
+            "module", helpers=sorted(self._helpers), functions=self.functions.values(), **context
+        )
 
     def _render(self, template: str, **context: Any) -> str:
         return self._fill(f"{template}{self.suffix}.j2", context)
@@ -98,7 +104,7 @@ class Generator:
         return text
 
     def emit(
-        self, template: str, kernel: Kernel, tasks: int, block: tuple[int, int] = (1, 1), **context: Any
+        self, template: str, kernel: Kernel, tasks: Size, block: tuple[Size, Size] = (1, 1), **context: Any
     ) -> Launch:
         def print_fold(fold: Fold, result: str, scope: Scope) -> str:
             plain = "bisect.j2" if isinstance(fold, Bisect) else "fold.j2"
@@ -122,29 +128,18 @@ class Generator:
         return Launch(
             self._named(template, text),
             list(printer.pointers),
-            list(zip(types, map(wrapped, map(int, printer.sizes)), strict=True)),
+            list(zip(types, map(_as_int64, printer.sizes), strict=True)),
             tasks,
             block,
             written=frozenset(printer.written),
         )
 
-    def custom(self, k: Custom, tasks: int, block: tuple[int, int] = (1, 1), **context: Any) -> Launch:
+    def custom(self, k: Custom, tasks: Size, block: tuple[Size, Size] = (1, 1), **context: Any) -> Launch:
         def body(pointer: Callable[[Buffer, bool], str], size: Callable[[Size], str]) -> str:
-            def tensors(given: Sequence[tuple[Buffer, Shape]], write: bool) -> list[Tensor]:
-                return [
-                    Tensor(
-                        pointer(b, write),
-                        spelling.storage_name(b.dtype),
-                        [*map(size, shape)],
-                        size(product(shape)),
-                    )
-                    for b, shape in given
-                ]
-
-            return k.op.render(self.language, tensors(k.inputs, False), tensors(k.outputs, True))
+            return k.body(self.target.dialect, pointer, spelling.storage_name, size)
 
         launch = self.emit("custom", k, tasks, block, body=body, **context)
-        return replace(launch, method=f"the {LANGUAGES[self.language]} template of {k.op}")
+        return replace(launch, method=k.method(self.target.dialect))
 
     def _named(self, template: str, text: str) -> str:
         name = self._names.setdefault(text, f"{template}_{len(self._names)}")

@@ -8,18 +8,23 @@ from dataclasses import dataclass
 from functools import cache
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu.device import CpuDevice
+from graphc.backends.cpu.device import CpuDevice, host_target
 from graphc.backends.cpu.generator import CGenerator
-from graphc.backends.cuda.autotuner import Tuner
+from graphc.backends.cuda.autotuner import Autotuner
 from graphc.backends.cuda.device import CudaDevice
-from graphc.backends.cuda.generator import CudaGenerator, usable_precision
+from graphc.backends.cuda.generator import CudaGenerator, cuda_target
 from graphc.backends.cuda.libraries import Libraries
-from graphc.backends.program import Device
+from graphc.backends.device import Device
 from graphc.graph.errors import DeviceError
 from graphc.graph.locks import new_lock
+from graphc.plan.target import Flags
 from graphc.runtime.cuda.driver import gpu_count
 from graphc.runtime.cuda.gpu import Gpu, installation
-from graphc.toolchain.cc import NO_COMPILER, find_compiler
+from graphc.runtime.library import compiler, library
+from graphc.settings import config
+from graphc.toolchain.cc import NO_COMPILER
+from graphc.toolchain.failures import NotCached
+from graphc.toolchain.host import thread_count
 
 _opening = new_lock(inner=True)
 _turn = 0
@@ -35,11 +40,20 @@ class Choice:
         return self.device.name if self.device else "numpy"
 
 
-def choose(name: str, precision: str = "float32") -> Choice:
+def current_flags(precision: str = "float32") -> Flags:
+    seconds = float(config.tune_seconds) if config.tune == "on" else None
+    return Flags(precision, thread_count(), config.winograd == "on", config.atomics == "on", seconds)
+
+
+def choose(name: str, flags: Flags | None = None) -> Choice:
+    flags = flags or current_flags()
     with _opening:
         if name == "cuda":
             name = f"cuda:{_turn and _turn % gpu_count()}"
-        return _automatic(precision, _turn) if name == "auto" else _choose(name, precision)
+        if name == "auto" and (reason := _why_no_gpu(_turn)):
+            fallback = _choose("cpu", flags)
+            return Choice(fallback.device, "; ".join(filter(None, [reason, fallback.reason])))
+        return choose("cuda", flags) if name == "auto" else _choose(name, flags)
 
 
 def take_gpu_in_turn(turn: int) -> None:
@@ -49,31 +63,37 @@ def take_gpu_in_turn(turn: int) -> None:
 
 
 @cache
-def _automatic(precision: str, turn: int) -> Choice:
+def _why_no_gpu(turn: int) -> str:
     try:
         installation(needs_nvcc=True)  # or code that is not cached would fail, where the CPU can run it
-        return choose("cuda", precision)
+        choose("cuda")
     except DeviceError as error:
-        fallback = choose("cpu")
-        return Choice(fallback.device, "; ".join(filter(None, [str(error), fallback.reason])))
+        return str(error)
+    return ""
 
 
 @cache
-def _open_gpu(number: int) -> tuple[Gpu, Tuner]:
+def _open_gpu(number: int) -> tuple[Gpu, Autotuner]:
     gpu = Gpu(number)
-    return gpu, Tuner(gpu, Libraries())
+    if not _has_runtime():
+        raise DeviceError(f"CUDA is not available: {NO_COMPILER}, and graphc's runtime is not in the cache")
+    return gpu, Autotuner(gpu, Libraries())
 
 
 @cache
-def _choose(name: str, precision: str) -> Choice:
+def _choose(name: str, flags: Flags) -> Choice:
     if name.startswith("cuda:"):
-        return Choice(CudaDevice(*_open_gpu(int(name.removeprefix("cuda:"))), precision))
-    if precision != "float32":
-        return choose(name)  # only a GPU has a use for less
+        return Choice(CudaDevice(*_open_gpu(int(name.removeprefix("cuda:"))), flags))
     if name == "numpy":
         return Choice(None)
-    device = CpuDevice(find_compiler())
-    return Choice(device) if device.compiler or device.has_cached_runtime() else for_lack_of_compiler()
+    return Choice(CpuDevice(flags)) if _has_runtime() else for_lack_of_compiler()
+
+
+def _has_runtime() -> bool:
+    try:
+        return bool(compiler() or library())
+    except NotCached:
+        return False
 
 
 @cache
@@ -83,14 +103,14 @@ def for_lack_of_compiler() -> Choice:
     return Choice(None, NO_COMPILER)
 
 
-def generator_for(target: str, precision: str) -> Generator | None:
+def generator_for(target: str, flags: Flags) -> Generator | None:
     """The code generator for a device or a GPU architecture, which need not be present; None for NumPy."""
     if re.fullmatch(r"cuda(:\d+)?", target):
-        return CudaGenerator(precision)
+        return CudaGenerator(cuda_target("cuda", flags))
     if re.fullmatch(r"sm_\d{2,3}[af]?", target):
-        return CudaGenerator(usable_precision(precision, target))
+        return CudaGenerator(cuda_target(target, flags))
     if target not in ("cpu", "numpy"):
         raise ValueError(
             f"target must be cpu, numpy, cuda or a GPU architecture such as sm_90; got {target!r}"
         )
-    return CGenerator() if target == "cpu" else None
+    return CGenerator(host_target(flags)) if target == "cpu" else None

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from graphc.backends import spelling
-from graphc.graph.sizes import Size, Varying, never_negative
+from graphc.graph.sizes import Size, Varying, equal, never_negative
 from graphc.graph.traversal import postorder
 from graphc.plan.expr import (
     Buffer,
@@ -71,7 +71,9 @@ class Printer:
             ("const " * (b not in self.written) + spelling.storage_name(b.dtype) + "* __restrict__", name)
             for b, name in self.pointers.items()
         ]
-        sizes = [("idx" if abs(int(s)) < LARGEST_NARROW else "i64", name) for s, name in self.sizes.items()]
+        sizes = [
+            ("idx" if -LARGEST_NARROW < s < LARGEST_NARROW else "i64", name) for s, name in self.sizes.items()
+        ]
         return pointers + sizes
 
     def finish(self, text: str) -> str:
@@ -110,7 +112,7 @@ class Scope:
         inner = Scope(self.printer, self, dict.fromkeys(axes, "0"))
         moving = [axis for axis in axes if axis.extent != 1]
         for axis in moving[:0:-1]:
-            extent = self.printer.size(axis.extent if int(axis.extent) else 1)
+            extent = self.printer.size(1 if equal(axis.extent, 0) else axis.extent)
             inner.names[axis] = inner._define("idx", f"REM({flat}, {extent})", axis.name)
             flat = inner._define("idx", f"QUOT({flat}, {extent})", "q")
         inner.names.update(dict.fromkeys(moving[:1], flat))

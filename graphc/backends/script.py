@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphc.graph.sizes import Size
 from graphc.plan.expr import Buffer
 from graphc.plan.kernels import Cursor
 
@@ -14,9 +15,9 @@ from graphc.plan.kernels import Cursor
 class Shares:
     """Of a launch whose tasks each take an equal share of `rows`, however many tasks there are."""
 
-    rows: int
-    points: int
-    work: float  # in tasks of a worthwhile size
+    rows: Size
+    points: Size
+    task_points: int  # that make a worthwhile task
     written: frozenset[Buffer]
     stray: frozenset[Buffer]  # of which a task touches more than its own share
 
@@ -25,28 +26,30 @@ class Shares:
 class Launch:
     function: str
     buffers: Sequence[Buffer]
-    sizes: Sequence[tuple[str, int]]  # the C type and the value
-    tasks: int  # on a GPU, blocks
-    block: tuple[int, int] = (1, 1)
+    sizes: Sequence[tuple[str, Size]]  # the C type and the value
+    tasks: Size  # on a GPU, blocks
+    block: tuple[Size, Size] = (1, 1)
     method: str = ""  # for the printed plan, where there was a choice
     shares: Shares | None = None
     written: frozenset[Buffer] = frozenset()
-    shared_bytes: int = 0  # on a GPU, of dynamic shared memory
+    shared_bytes: Size = 0  # on a GPU, of dynamic shared memory
+    prepares: bool = False  # it only packs an operand, into a buffer that nothing else writes
+    external: Hashable = None  # in place of a function: a library's routine, which the device looks up
 
 
 @dataclass(frozen=True)
 class Banded:
-    """Launches that run as one, whose task takes a band of rows through them all."""
+    """Launches that run as one, whose task takes a band of rows through them all; if `tasks` is not 0."""
 
     body: Sequence[Launch]
-    tasks: int
+    tasks: Size
 
 
 @dataclass(frozen=True)
 class Repeat:
     """A `Loop`, with launches for its body."""
 
-    count: int
+    count: Size
     cursors: Sequence[Cursor]
     body: Sequence[Item]
     stop: Buffer | None

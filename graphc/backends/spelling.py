@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.types import FLOATS, integer_route, itemsize
 
 _WRAPPING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "sqr": "{0} * {0}"}
@@ -58,11 +59,11 @@ _IN_FLOAT64 = {"erfcinv", "erfcx", "psi", "zeta", "i0", "i1", "gammainc", "gamma
 
 
 def type_name(dtype: str) -> str:
-    return "bool" if dtype == "bool" else f"{dtype[0]}{8 * itemsize(dtype)}"
+    return DTYPE_TABLE[dtype].value
 
 
 def storage_name(dtype: str) -> str:
-    return "u8" if dtype == "bool" else type_name(dtype)  # compilers do not vectorise loads of bool
+    return DTYPE_TABLE[dtype].storage
 
 
 def literal(value: Any, dtype: str) -> str:

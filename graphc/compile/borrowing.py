@@ -10,7 +10,7 @@ from graphc.backends.cuda.device import CudaDevice
 from graphc.backends.devices import choose
 from graphc.compile.direct import dense_order
 from graphc.execute.region import Region
-from graphc.execute.values import Value, Values
+from graphc.execute.values import Values
 from graphc.graph.shared import Storage
 from graphc.graph.sizes import concrete
 from graphc.graph.trial import suspended
@@ -23,6 +23,7 @@ from graphc.ops.shape import Arange, restore_axes
 from graphc.plan.index import strides
 from graphc.runtime.cuda.foreign import BorrowedArray, ForeignArray
 from graphc.runtime.cuda.streams import before_our_work
+from graphc.runtime.executable import Value
 
 
 def borrowed(array: ForeignArray, dtype: str) -> Value:

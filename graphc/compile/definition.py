@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 from graphc.compile.promotion import warn_of_promotion
@@ -14,7 +15,7 @@ from graphc.graph.report import origin_rows, table
 from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import leaves, substitute, toposort
 from graphc.graph.variable import Constant, Variable
-from graphc.ops.freezing import Flags, assumed_flags
+from graphc.ops.freezing import Trainable, assumed_flags
 from graphc.ops.notes import noted_updates, without_notes
 from graphc.ops.shape import rebroadcast
 from graphc.tensor.variables import as_tensor_variable
@@ -28,7 +29,8 @@ class Definition:
     results: Sequence[Variable]  # the outputs, then the inputs' updates, then the shared variables'
     output_count: int
     updated: Sequence[SharedVariable]
-    assumed: Flags = ()  # the `requires_grad` of each parameter when its optimiser built the updates
+    assumed: Trainable = ()  # the `requires_grad` of each parameter when its optimiser built the updates
+    dynamic_axes: tuple[tuple[Variable, tuple[int, ...]], ...] = ()
 
 
 def pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
@@ -36,6 +38,29 @@ def pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
     if not all(isinstance(item, list | tuple) and len(item) == 2 for item in items):
         raise ValueError(f"{what} must be a dict or a list of (variable, value) pairs")
     return [(key, value) for key, value in items]
+
+
+def checked_axes(given: Any, definition: Definition) -> tuple[tuple[Variable, tuple[int, ...]], ...]:
+    """`function`'s `dynamic_axes`."""
+    if not isinstance(given, Mapping | None):
+        raise GraphTypeError(f"dynamic_axes must be a dict from variables to their axes, got {given!r}")
+    known = {*(spec.variable for spec in definition.inputs), *leaves(definition.results)} if given else set()
+    found = []
+    for x, axes in (given or {}).items():
+        if not isinstance(x, Variable) or isinstance(x, Constant) or x not in known:
+            raise GraphTypeError(
+                f"dynamic_axes names `{x}`, which is no input or shared variable of the function"
+            )
+        listed = list(axes) if isinstance(axes, Iterable) else [axes]
+        for axis in listed:
+            if not isinstance(axis, Integral) or isinstance(axis, bool) or not -x.ndim <= int(axis) < x.ndim:
+                raise GraphTypeError(f"dynamic_axes: `{x}` has {x.ndim} dimensions, and so no axis {axis!r}")
+            if x.broadcastable[int(axis)]:
+                raise GraphTypeError(
+                    f"dynamic_axes: axis {axis} of `{x}` is broadcastable, so its length is always 1"
+                )
+        found.append((x, tuple(sorted({int(axis) % x.ndim for axis in listed}))))
+    return tuple(found)
 
 
 def standing_for(variable: Variable, value: Any, what: str) -> Variable:

@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from graphc.backends.cuda.device import CudaDevice
-from graphc.backends.devices import choose
-from graphc.backends.program import NoRoom
-from graphc.execute.out_of_memory import out_of_memory
+from graphc.backends.devices import choose, current_flags
 from graphc.execute.region import Region
-from graphc.execute.values import Value, Values
+from graphc.execute.values import Values
 from graphc.graph.errors import DeviceError, GraphTypeError, ShapeError
 from graphc.graph.shared import Storage
 from graphc.graph.types import TensorType, dtype_name, itemsize, viewed
@@ -25,11 +23,12 @@ from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.foreign import BorrowedArray, ForeignArray
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.streams import in_order_with
+from graphc.runtime.executable import DoesNotFit, Value
 from graphc.settings import config
 
 
 @dataclass(frozen=True)
-class Operand:
+class CallerArray:
     """A caller's array as dense memory: `order` lists its axes from the outermost in."""
 
     name: str
@@ -41,7 +40,7 @@ class Operand:
     stream: int | None = None
 
     @classmethod
-    def of(cls, name: str, array: Any, written: bool = False) -> Operand:
+    def of(cls, name: str, array: Any, written: bool = False) -> CallerArray:
         try:
             x = ForeignArray.of(array)
         except GraphTypeError as error:
@@ -55,7 +54,7 @@ class Operand:
         return cls(name, x.shape, x.dtype, order, x.address, None, x.stream)
 
     @classmethod
-    def _on_host(cls, name: str, array: Any, written: bool) -> Operand:
+    def _on_host(cls, name: str, array: Any, written: bool) -> CallerArray:
         x = np.asarray(array)
         order = dense_order(x.shape, x.strides, x.itemsize) if x.flags.aligned and x.dtype.isnative else None
         if written and (
@@ -70,7 +69,7 @@ class Operand:
     def stored_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self.order)
 
-    def overlaps(self, other: Operand) -> bool:
+    def overlaps(self, other: CallerArray) -> bool:
         ends = [x.address + math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in (self, other)]
         return max(self.address, other.address) < min(ends)
 
@@ -100,20 +99,20 @@ class Direct:
 
     def __call__(
         self,
-        operands: Sequence[Operand],
+        operands: Sequence[CallerArray],
         sizes: Sequence[int],
         expected: Sequence[int] | None,
         out: Any,
         stream: int | None,
     ) -> Any:
-        target = None if out is None else Operand.of("out", out, written=True)
+        target = None if out is None else CallerArray.of("out", out, written=True)
         everything = [*operands, *filter(None, [target])]
         on_gpu = operands[0].host is None
         if odd := [x for x in everything if (x.dtype, x.host is None) != (operands[0].dtype, on_gpu)]:
             raise GraphTypeError(f"{_described(odd[0])}, but {_described(operands[0])}")
         if target and (clash := [x.name for x in operands if x.overlaps(target)]):
             raise ValueError(f"out shares memory with {clash[0]}")
-        device = choose(self._device or ("cuda" if on_gpu else "cpu"), config.precision).device
+        device = choose(self._device or ("cuda" if on_gpu else "cpu"), current_flags(config.precision)).device
         gpu = device.gpu if isinstance(device, CudaDevice) else None
         if on_gpu != bool(gpu) or (stream and not gpu):
             raise DeviceError(f"{_described(operands[0])}, which does not suit this device or stream")
@@ -123,10 +122,8 @@ class Direct:
         values: Values = dict(
             zip(leaves, [*(_value(x, gpu) for x in operands), *map(np.array, sizes)], strict=True)
         )
-        free = segment.checked_sizes(
-            {leaf: value.shape for leaf, value in values.items()}, values, bool(device)
-        )
-        shape = segment.planner.output_shapes(free)[0]
+        ready = segment.ready(values, device)
+        shape = ready.segment.output_shapes(ready.sizes)[0]
         actual = tuple(shape[target.order.index(axis)] for axis in range(len(shape))) if target else shape
         for what, wanted in (("out has", target and target.shape), ("the call asks for", expected)):
             if wanted and tuple(wanted) != actual:
@@ -138,14 +135,15 @@ class Direct:
                 result = _memory(target, gpu)
             else:
                 result = CudaArray(gpu, shape, dtype) if gpu else np.empty(shape, dtype)
+            given = [values[x] for x in ready.segment.leaves]
             try:
-                segment.planner.runner(free, device)(values, [result])
-            except NoRoom as failure:
-                raise out_of_memory(failure, segment.planner.groups) from None
+                ready.runner(given, into=[result])
+            except DoesNotFit as failure:
+                raise ready.segment.explained(failure, given, device, ready.sizes) from None
         return result if out is None else out
 
     def _region(
-        self, operands: Sequence[Operand], sizes: int, out: Operand | None, device: Any
+        self, operands: Sequence[CallerArray], sizes: int, out: CallerArray | None, device: Any
     ) -> tuple[Region, list[Variable]]:
         key = (device, out and out.order, *((x.name, x.dtype, x.order) for x in operands))
         if key not in self._regions:
@@ -161,13 +159,13 @@ class Direct:
         return self._regions[key]
 
 
-def _described(x: Operand) -> str:
+def _described(x: CallerArray) -> str:
     return f"{x.name} is {x.dtype} in {'GPU' if x.host is None else 'host'} memory"
 
 
-def _memory(x: Operand, gpu: Gpu | None) -> Any:
+def _memory(x: CallerArray, gpu: Gpu | None) -> Any:
     return BorrowedArray(gpu, x.stored_shape, x.dtype, x.address, None) if gpu else x.host
 
 
-def _value(x: Operand, gpu: Gpu | None) -> Value:
+def _value(x: CallerArray, gpu: Gpu | None) -> Value:
     return Storage(_memory(x, gpu), gpu.name if gpu else "host")

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from graphc.execute.region import Region, Segment
+from graphc.execute.region import Region
+from graphc.execute.segment import Segment
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.op import Known, Op
 from graphc.graph.sizes import Shape

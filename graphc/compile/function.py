@@ -9,22 +9,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from threading import RLock
 from typing import Any
 
-from graphc.compile.definition import Definition, define, replacements
+from graphc.compile.definition import Definition, checked_axes, define, replacements
 from graphc.compile.maker import Maker
 from graphc.compile.mode import chosen
 from graphc.compile.signature import Out, Signature
 from graphc.execute.garbage import note_held
 from graphc.execute.mode import Setup
-from graphc.execute.values import Values, host_array
+from graphc.execute.values import host_array
 from graphc.graph import origin
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.locks import new_lock
 from graphc.graph.report import place
-from graphc.graph.shared import SharedVariable
+from graphc.graph.shared import SharedVariable, reading
 from graphc.graph.traversal import substitute
 from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Variable
@@ -33,6 +33,8 @@ from graphc.reports.plan import Plan
 from graphc.reports.profile import Profile
 from graphc.settings import checked, config
 
+_acquire, _release = type(RLock()).acquire, type(RLock()).release
+_STORAGE = repeat("storage")
 _Form = type[list[Any]] | type[Variable] | list[Any]  # how outputs are returned; a list holds a dict's keys
 
 
@@ -62,21 +64,30 @@ class Function:
         self._carried = [i for i, spec in enumerate(definition.inputs) if spec.update is not None]
         by_setting = profile is None and config.profile == "on"
         self.profile = Profile(label, lambda: self.maker.latest()) if profile or by_setting else None
-        setup = Setup(chosen(mode), self.precision, timed=bool(self.profile))
+        updated, dynamic = (
+            frozenset(definition.updated),
+            dict[Variable, Sequence[int]](definition.dynamic_axes),
+        )
+        setup = Setup(chosen(mode), self.precision, bool(self.profile), updated, dynamic)
         returned = 0 if keep_on_device else definition.output_count + len(self._carried)
         with self.profile.compiling() if self.profile else nullcontext():
             device = checked("device", config.device if device is None else device)
             self.maker: Maker = Maker(definition, self._signature, returned, device, setup)
         if self.profile and by_setting:
             atexit.register(self.profile.at_exit)
-        self._region = self.maker.region
-        self._inputs = [spec.variable for spec in definition.inputs]
-        self._shared = [leaf for leaf in self._region.leaves if isinstance(leaf, SharedVariable)]
+        leaves = self.maker.region.leaves  # the inputs that it uses, and then the shared variables
+        self._shared = [leaf for leaf in leaves if isinstance(leaf, SharedVariable)]
+        used = set(leaves)
+        self._unused = [n for n, spec in enumerate(definition.inputs) if spec.variable not in used][::-1]
+        self._parameters = [parameter for parameter, _ in definition.assumed]
+        self._trainable = [trains for _, trains in definition.assumed]
+        self._count = definition.output_count
+        self._first_shared = self._count + len(self._carried)  # among the results
         note_held(sum(math.prod(x.storage.shape) * itemsize(x.dtype) for x in self._shared))
         # A call takes all these in one order, so it sees one moment's state. It keeps those that it writes.
         written = {x.lock for x in definition.updated} | ({new_lock()} if self._carried else set())
         self._locks = sorted(written.union(x.lock for x in self._shared), key=id)
-        self._only_read = [lock for lock in self._locks if lock not in written]
+        self._written = written
 
     @property
     def device(self) -> str:
@@ -84,56 +95,60 @@ class Function:
         return self.maker.latest_choice.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        for parameter, trains in self._definition.assumed:
-            if requires_grad(parameter) != trains:
-                warnings.warn(_out_of_date(parameter, trains), stacklevel=2)
-                break
-        held: set[RLock] = set()
-        reading: list[list[None]] = []
+        if self._parameters and list(map(requires_grad, self._parameters)) != self._trainable:
+            self._warn_of_freezing()
+        held: list[RLock] = []
+        storages = None
         try:
-            for lock in self._locks:
-                lock.acquire()
-                held.add(lock)
-            values: Values = dict(zip(self._inputs, self._signature.arrays(args, kwargs), strict=True))
-            for variable in self._shared:
-                values[variable] = storage = variable.storage
-                storage.readers.append(None)
-                reading.append(storage.readers)
+            held.extend(filter(_acquire, self._locks))  # an interrupt finds each lock listed, or not taken
+            values: list[Any] = self._signature.arrays(args, kwargs)
+            for position in self._unused:
+                del values[position]
+            storages = [variable.storage for variable in self._shared]
+            reading.append(storages)
+            for storage in storages:
                 if storage.lent:
                     storage.refresh()
-            for lock in self._only_read:
-                held.remove(lock)
-                lock.release()
+            if len(held) > len(self._written):
+                self._release_those_only_read(held)
+            maker = self.maker
+            maker.setup.fallback.taken = False
             if self.profile:
                 with self.profile.calling():
-                    results = self._run(values)
+                    results = maker.region.call(values + storages, maker.choice.device, self._commit)
             else:
-                results = self._run(values)
+                results = maker.region.call(values + storages, maker.choice.device, self._commit)
         finally:
-            for readers in reading:
-                readers.pop()
-            for lock in held:
-                lock.release()
+            if storages in reading:
+                reading.remove(storages)
+            any(map(_release, held))
+        del results[self._count :]
+        if self._keeps:
+            results = [next(iter(storage.copies.values())) for storage in results]
         if self._form is Variable:
             return results[0]
         return dict(zip(self._form, results, strict=True)) if isinstance(self._form, list) else results
 
-    def _run(self, values: Values) -> list[Any]:
-        self.maker.setup.fallback.taken = False
-        return self._commit(self._region.run(values, self.maker.choice.device))
+    def _release_those_only_read(self, held: list[RLock]) -> None:
+        """Each leaves `held` and is released with no bytecode in between, so an interrupt loses none."""
+        held.sort(key=self._written.__contains__, reverse=True)
+        any(map(_release, islice(iter(held.pop, None), len(held) - len(self._written))))
 
-    def _commit(self, results: list[Any]) -> list[Any]:
-        """Takes the new state from the results, and returns the outputs."""
-        count, updated = self._definition.output_count, self._definition.updated
-        if self._keeps:
-            results[:count] = [next(iter(storage.copies.values())) for storage in results[:count]]
-        first = count + len(self._carried)
-        changes: Iterator[None] = map(setattr, updated, repeat("storage"), results[first:])
-        if self._carried:
-            carried = [*map(host_array, results[count:first])]
-            changes = chain(changes, map(self._signature.defaults.__setitem__, self._carried, carried))
-        any(changes)  # runs no bytecode, so a signal finds all of the state replaced or none
-        return results[:count]
+    def _warn_of_freezing(self) -> None:
+        pairs = self._definition.assumed
+        parameter, trains = next((x, trains) for x, trains in pairs if requires_grad(x) != trains)
+        warnings.warn(_out_of_date(parameter, trains), stacklevel=3)
+
+    def _commit(self, results: Sequence[Any]) -> Iterator[None]:
+        """The one way in which a call changes state. The run uses it up, when nothing can fail any more."""
+        changes: Iterator[None] = map(
+            setattr, self._definition.updated, _STORAGE, results[self._first_shared :]
+        )
+        if not self._carried:
+            return changes
+        carried = results[self._count : self._first_shared]
+        carried = [*map(host_array, carried)]
+        return chain(changes, map(self._signature.defaults.__setitem__, self._carried, carried))
 
     def plan(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """What a call would run, without compiling or running it.
@@ -186,6 +201,7 @@ class Function:
             results=results,
             updated=[swap.get(v, v) for v in definition.updated],
             assumed=tuple((swap.get(v, v), trains) for v, trains in definition.assumed),
+            dynamic_axes=tuple((swap.get(v, v), axes) for v, axes in definition.dynamic_axes),  # type: ignore[call-overload]
         )
         if delete_updates:
             definition = replace(
@@ -252,6 +268,7 @@ def function(
     device: str | None = None,
     precision: str | None = None,
     keep_on_device: bool = False,
+    dynamic_axes: Mapping[Variable, int | Iterable[int]] | None = None,
 ) -> Function:
     """A callable that computes `outputs` from `inputs`. Code is generated at its first call.
 
@@ -261,7 +278,8 @@ def function(
     `precision` is "float32", "tf32" or "bfloat16": what a GPU rounds the factors of float32 products and
     convolutions to. With `keep_on_device`, a GPU's results stay there, and may be passed as arguments.
     `mode` is a `Mode`, "nan_guard" or "debug". With `profile`, the function's `profile` times its steps.
-    `accept_inplace` and `rebuild_strict` hold Theano's positions, and have no effect.
+    `dynamic_axes` maps inputs or shared variables to axes that will vary, so that code is compiled once for
+    all their lengths. `accept_inplace` and `rebuild_strict` hold Theano's positions, and have no effect.
     """
     form: _Form
     if isinstance(outputs, Mapping):
@@ -276,6 +294,7 @@ def function(
             raise GraphTypeError(f"output {position} must be a symbolic variable, got {variable!r}")
     unused = on_unused_input or "raise"
     definition = define(inputs, variables, updates, givens, no_default_updates, allow_input_downcast, unused)
+    definition = replace(definition, dynamic_axes=checked_axes(dynamic_axes, definition))
     return Function(definition, form, name, device, precision, keep_on_device, mode, profile)
 
 

@@ -8,18 +8,21 @@ from functools import cached_property, partial
 from typing import Any
 
 from graphc.backends.codegen import Generator
-from graphc.backends.devices import Choice, choose, for_lack_of_compiler, generator_for
-from graphc.backends.program import Program
+from graphc.backends.device import Device
+from graphc.backends.devices import Choice, choose, current_flags, for_lack_of_compiler, generator_for
 from graphc.compile.definition import Definition
 from graphc.compile.fgraph import FunctionGraph
 from graphc.compile.signature import Signature
 from graphc.execute.mode import Setup
-from graphc.execute.region import Region, Segment
+from graphc.execute.planner import Planned
+from graphc.execute.region import Region
+from graphc.execute.segment import Segment
 from graphc.execute.values import Values
 from graphc.graph.errors import DeviceError
 from graphc.graph.shared import SharedVariable
 from graphc.graph.variable import Variable
-from graphc.reports.description import Description, SizesOf, Target
+from graphc.plan.target import Flags
+from graphc.reports.description import Audience, Description, SizesOf
 from graphc.runtime.cuda.foreign import ForeignArray
 
 
@@ -28,14 +31,18 @@ class Maker:
         self, definition: Definition, signature: Signature, returned: int, device: str, setup: Setup
     ) -> None:
         self.definition, self._signature, self.device_name, self.setup = definition, signature, device, setup
-        # A run that writes in place replaces the shared variables, but could not replace an input's default.
-        replaced = definition.updated if all(spec.update is None for spec in definition.inputs) else ()
-        self.region = Region(definition.results, setup, returned, replaced)
+        arguments = [spec.variable for spec in definition.inputs]
+        self.region = Region(definition.results, setup, returned, definition.updated, arguments)
         self.inputs = definition.inputs
 
     @cached_property
+    def flags(self) -> Flags:
+        """They are read at the first call or plan, and later changes of the settings do not reach them."""
+        return current_flags(self.setup.precision)
+
+    @cached_property
     def choice(self) -> Choice:
-        return choose(self.device_name, self.setup.precision)
+        return choose(self.device_name, self.flags)
 
     @property
     def latest_choice(self) -> Choice:
@@ -80,29 +87,33 @@ class Maker:
 
     @property
     def was_called(self) -> bool:
-        return self.region.segments[-1].latest.latest_sizes is not None
+        return self.region.segments[-1].latest is not None
 
     def latest(self, target: str | None = None) -> Description:
         """For the shapes of the last call. Before any, it has no shapes and no source."""
-        return self._described(lambda stage: (stage.latest, stage.latest.latest_sizes), target)
+        return self._described(lambda stage: stage.latest[:2] if stage.latest else (stage, None), target)
 
     def _described(self, sizes: SizesOf, target: str | None) -> Description:
         return Description(self.region, sizes, self.roles, self._target(target))
 
-    def _target(self, name: str | None) -> Target:
+    def _target(self, name: str | None) -> Audience:
         if name is None:
             with suppress(DeviceError):  # the plan for a GPU needs none
                 if not (device := self.latest_choice.device):
-                    return Target("numpy", None, None, self.latest_choice.reason)
-                make = partial(device.program, tune=False)
-                return Target(device.name, device.language, make, self.choice.reason, device.model)
+                    return Audience("numpy", None, None, self.latest_choice.reason)
+                make = partial(_as_it_would_run, device)
+                return Audience(device.name, device.target.dialect, make, self.choice.reason, device.model)
             name = "cuda:0" if self.device_name == "cuda" else self.device_name
-        if not (generator := generator_for(name, self.setup.precision)):
-            return Target(name, None, None)
-        return Target(name, generator.language, partial(_untuned, name, self.setup.precision))
+        if not (generator := generator_for(name, self.flags)):
+            return Audience(name, None, None)
+        return Audience(name, generator.target.dialect, partial(_untuned, name, self.flags))
 
 
-def _untuned(target: str, precision: str, build: Callable[[Generator], Program]) -> Program:
-    generator = generator_for(target, precision)
+def _as_it_would_run(device: Device, build: Callable[[Generator], Planned]) -> Planned:
+    return device.plan(build, tune=False)[0]
+
+
+def _untuned(target: str, flags: Flags, build: Callable[[Generator], Planned]) -> Planned:
+    generator = generator_for(target, flags)
     assert generator
     return build(generator)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.backends.program import Program
+from graphc.backends.linking import Assembly
 from graphc.graph.errors import CompileError
 from graphc.plan.fusion import Group
 from graphc.toolchain.failures import Refused
 
 
-def blamed(refusal: Refused, program: Program, groups: Sequence[Group]) -> CompileError:
+def blamed(refusal: Refused, assembly: Assembly, groups: Sequence[Group]) -> CompileError:
     if not groups:
         return refusal
-    suspect = refusal.suspect(program.functions)
-    launches = ((group, x) for group, own in zip(groups, program.steps, strict=True) for x in own)
+    suspect = refusal.suspect(assembly.linked.functions)
+    launches = ((group, x) for group, own in zip(groups, assembly.steps, strict=True) for x in own)
     group, launch = next((pair for pair in launches if pair[1].function == suspect), (groups[0], None))
     if launch:
         error = CompileError(

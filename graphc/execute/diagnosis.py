@@ -13,7 +13,7 @@ from contextlib import suppress
 import numpy as np
 
 from graphc.execute.planner import Planner
-from graphc.execute.values import Value, Values, on_host
+from graphc.execute.values import Values, on_host
 from graphc.graph.errors import GraphError, IndexRangeError, NanError
 from graphc.graph.evaluate import Evaluator, blame
 from graphc.graph.op import Known, no_data
@@ -25,6 +25,7 @@ from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.scan import Scan
 from graphc.plan.index import strides
+from graphc.runtime.executable import Value
 
 
 class Diagnosis:

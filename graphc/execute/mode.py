@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from graphc.graph.engine import Rule
+from graphc.graph.variable import Variable
 from graphc.plan.guard import FAULTS
-from graphc.plan.options import Options
+from graphc.plan.target import Options
 from graphc.rewrite import Pipeline, optional_names
 
 
@@ -68,6 +69,9 @@ class Setup:
     mode: Mode = Mode()
     precision: str = "float32"
     timed: bool = False
+    updated: frozenset[Variable] = frozenset()
+    # The axes that will vary. Each stage adds those of what it hands on.
+    dynamic: dict[Variable, Sequence[int]] = field(default_factory=dict, compare=False)
     fallback: Fallback = field(default_factory=Fallback, compare=False)
 
     def pipeline(self) -> Pipeline:

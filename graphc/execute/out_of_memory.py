@@ -1,20 +1,20 @@
-"""The report for a plan that does not fit on its device: what takes the room."""
+"""The report for a plan that does not fit on its device: what takes the memory."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Sequence
 
-from graphc.backends.program import ARENA, NoRoom
+from graphc.backends.linking import Assembly
 from graphc.graph.errors import OutOfMemoryError
 from graphc.graph.evaluate import blame
 from graphc.graph.report import built_at
 from graphc.graph.shapes import Shapes
 from graphc.graph.shared import SharedVariable
-from graphc.graph.sizes import concrete
+from graphc.graph.sizes import concrete, hint, product
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Variable
 from graphc.plan.fusion import Group
+from graphc.runtime.executable import DoesNotFit
 
 _LISTED = 8
 _INDEXABLE = 2**62  # bytes
@@ -31,43 +31,51 @@ def _built_at(variable: Variable) -> str:
 
 def check_tensors(shapes: Shapes, stored: Container[Variable], device: str, capacity: int) -> None:
     """Before anything is compiled: an error for the first tensor that could never fit, or be indexed."""
+    fitting = set()
     for x, shape in shapes.of.items():
-        nbytes = math.prod(max(1, size) for size in concrete(shape)) * itemsize(x.dtype)
-        if x.owner and nbytes > (capacity if x in stored and 0 not in shape else _INDEXABLE):
+        limit = capacity if x in stored and 0 not in shape else _INDEXABLE
+        if not x.owner or (key := (shape, x.dtype, limit)) in fitting:
+            continue
+        fitting.add(key)
+        if (nbytes := product(size or 1 for size in shape) * itemsize(x.dtype)) > limit:
             with blame(x.owner, ()):
                 raise OutOfMemoryError(
-                    f"its result, {x.dtype}{concrete(shape)}, takes {_size(nbytes)}, "
+                    f"its result, {x.dtype}{concrete(shape)}, takes {_size(hint(nbytes))}, "
                     f"and {device} has {_size(capacity)} in all"
                 )
 
 
-def out_of_memory(failure: NoRoom, groups: Sequence[Group]) -> OutOfMemoryError:
-    program = failure.program
+def out_of_memory(failure: DoesNotFit, assembly: Assembly, groups: Sequence[Group]) -> OutOfMemoryError:
     steps = {x: number for number, group in enumerate(groups, 1) for x in group.writes}
     described = {}
-    for variable, (buffer, shape) in program.tensors.items():
+    for variable, buffer in assembly.buffers.items():
         if variable in steps:
             what = f"{variable.name or groups[steps[variable] - 1].head.op.name}, from step {steps[variable]}"
         else:
             what = (
                 f"{'the shared variable' if isinstance(variable, SharedVariable) else 'the input'} {variable}"
             )
-        described[buffer] = f"{variable.dtype}{shape}  {what}{_built_at(variable)}"
-    for number, (group, launches) in enumerate(zip(groups, program.steps, strict=True), 1):
+        described[buffer] = (
+            f"{variable.dtype}{concrete(assembly.shapes.of[variable])}  {what}{_built_at(variable)}"
+        )
+    for number, (group, launches) in enumerate(zip(groups, assembly.steps, strict=True), 1):
         for buffer in (b for launch in launches for b in launch.buffers):
             described.setdefault(
                 buffer, f"scratch of {group.head.op.name}, step {number}{_built_at(group.head.out)}"
             )
-    largest = sorted(described, key=lambda buffer: -buffer.nbytes)[:_LISTED]
+    largest = sorted(described, key=lambda buffer: -hint(buffer.nbytes))[:_LISTED]
     outside = sum(
-        b.nbytes for b, _ in program.tensors.values() if program.addresses.get(b, (ARENA,))[0] != ARENA
+        hint(b.nbytes)
+        for b in assembly.buffers.values()
+        if b in assembly.linked.addresses and not assembly.in_arena(b)
     )
+    arena = hint(assembly.linked.arena_bytes)
     lines = [
-        f"{failure.device} is out of memory: the plan needs {_size(program.arena_bytes)} for intermediates "
+        f"{failure.device} is out of memory: the plan needs {_size(arena)} for intermediates "
         f"and {_size(outside)} for inputs, state and results; "
         f"{_size(failure.free)} of {_size(failure.total)} are free.",
         "  Its largest buffers:",
-        *(f"  {_size(buffer.nbytes):>12}  {described[buffer]}" for buffer in largest),
+        *(f"  {_size(hint(buffer.nbytes)):>12}  {described[buffer]}" for buffer in largest),
         "  Hint: use a smaller batch. No shared variable has changed.",
     ]
     return OutOfMemoryError("\n".join(lines))

@@ -1,56 +1,41 @@
-"""The way from a segment to something that runs: once per function, then once per shape."""
+"""From a segment's graph to a Program: once for each family of shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property, lru_cache, partial
-from itertools import repeat
-from typing import Any
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
 
-import numpy as np
-
-from graphc.activity import activity
 from graphc.backends.codegen import Generator
-from graphc.backends.devices import for_lack_of_compiler
-from graphc.backends.program import Device, Program, assemble
+from graphc.backends.device import Device
+from graphc.backends.encoding import encode
+from graphc.backends.linking import Assembly, assemble
 from graphc.debug.nans import Guarded
-from graphc.execute import timing
-from graphc.execute.compile_error import blamed
-from graphc.execute.garbage import collected_later, note_held
+from graphc.execute.dynamic_axes import declared_sizes
+from graphc.execute.garbage import collected_later
 from graphc.execute.mode import Setup
 from graphc.execute.out_of_memory import check_tensors
 from graphc.execute.probes import Probes
-from graphc.execute.values import Runner, Values, on_host
-from graphc.graph.errors import DeviceError
-from graphc.graph.evaluate import Evaluator, Run, run_node
-from graphc.graph.locks import new_lock
-from graphc.graph.report import counted
+from graphc.execute.program_cache import GraphKey, Shelf
+from graphc.graph.evaluate import Evaluator
+from graphc.graph.history import SizeHistory
 from graphc.graph.shapes import ShapeAnalysis, Shapes
-from graphc.graph.shared import SharedVariable, Storage, Stored
-from graphc.graph.sizes import concrete
-from graphc.graph.traversal import leaves
-from graphc.graph.types import Array
-from graphc.graph.variable import Apply, Constant, Variable
-from graphc.plan.cost import work
+from graphc.graph.shared import SharedVariable
+from graphc.graph.sizes import Family, Pattern, Size
+from graphc.graph.traversal import leaves as leaves_of
+from graphc.graph.variable import Constant, Variable
 from graphc.plan.fusion import Group, with_own_buffers
-from graphc.plan.history import SizeHistory
 from graphc.plan.inplace import in_place
 from graphc.plan.schedule import Schedule
 from graphc.plan.steps import StepBuilder
-from graphc.runtime import host_memory
-from graphc.toolchain.failures import NotCached, Refused
-
-_MOST_PLANS = 128
+from graphc.runtime.program import Program
 
 
-def _stored(results: Sequence[Array], into: Sequence[Array]) -> list[Stored]:
-    for result, target in zip(results, into, strict=False):
-        target[...] = result
-    return list(into) or [np.array(x, order="C") for x in results]
-
-
-def _committing(replaced: Sequence[SharedVariable], outputs: Sequence[Array]) -> Iterator[None]:
-    return map(setattr, replaced, repeat("storage"), [*map(Storage, outputs[-len(replaced) :])])
+class Planned(NamedTuple):
+    assembly: Assembly
+    family: Family
+    largest_bytes: Size
+    stops_at_checks: bool
 
 
 class Planner:
@@ -58,35 +43,27 @@ class Planner:
         self,
         written: Sequence[Variable],
         rewritten: Sequence[Variable],
-        returned: int,
         replaced: Sequence[SharedVariable],
         setup: Setup,
         inputs: Collection[Variable],
+        leaves: Sequence[Variable] | None = None,
     ) -> None:
-        """The first `returned` results go to the caller; the others stay on the device.
+        """The last results are the next values of `replaced`. `inputs` are the leaves that no stage made.
 
-        The last ones are the next values of `replaced`, whose locks a caller holds. `inputs` are the
-        leaves that no earlier stage made.
+        `leaves` is the order in which calls give their values, if that matters.
         """
-        self.written, self.rewritten, self._returned = written, rewritten, returned
+        self.written, self.rewritten, self.replaced = written, rewritten, replaced
         self.setup, self._inputs = setup, inputs
         self.outputs = with_own_buffers(rewritten, ShapeAnalysis([], rewritten).size_variables)
         # The graph as written comes first, so its shape errors are found whatever the rewrites removed.
         both = [*written, *self.outputs]
-        self.leaves = [leaf for leaf in leaves(both) if not isinstance(leaf, Constant)]
+        self.leaves = list(leaves or (x for x in leaves_of(both) if not isinstance(x, Constant)))
         self.analysis = ShapeAnalysis(self.leaves, both)
-        self.output_shapes = lru_cache(_MOST_PLANS)(self._output_shapes)
-        self.largest = lru_cache(_MOST_PLANS)(self._largest)
         used = set(self.leaves)
         pairs = zip(self.outputs[::-1], replaced[::-1], strict=False)
         is_checked = setup.mode.debug or setup.mode.nan_guard  # a check may fail after any update
         self._replaced = {new: old for new, old in pairs if old in used and not is_checked}
         self._history = SizeHistory()
-        self._constants: dict[Variable, Storage] = {}
-        self._kept: dict[str, Any] = {}
-        self._commit = partial(_committing, replaced)
-        self._planning = new_lock(inner=True)
-        self._runners: dict[tuple[int, ...], Runner] = {}
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -104,95 +81,75 @@ class Planner:
     def evaluator(self) -> Evaluator:
         return Evaluator(self.outputs)
 
-    def shapes(self, sizes: tuple[int, ...]) -> Shapes:
-        """The shapes as a call with these free sizes would now be compiled for."""
-        return self.analysis.infer(self._history.after(sizes).mark(sizes))
+    @cached_property
+    def probes(self) -> Probes | None:
+        return Probes(self.schedule, self.setup) if self.setup.timed or self.setup.mode.debug else None
 
-    def _output_shapes(self, sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
-        shapes = self.analysis.infer(sizes).of
-        return [concrete(shapes[x]) for x in self.outputs]
+    @cached_property
+    def key(self) -> GraphKey:
+        return GraphKey(self.leaves, [*self.written, *self.outputs])
 
-    def _largest(self, sizes: tuple[int, ...]) -> int:
-        """The bytes of the largest tensor that a call with these free sizes would store."""
-        return self.schedule.largest(self.analysis.infer(sizes))
+    @cached_property
+    def _unchanging(self) -> set[Variable]:
+        """The leaves that are worth packing once for many calls."""
+        weights = (x for x in self.leaves if isinstance(x, SharedVariable) and x not in self.setup.updated)
+        return {*weights, *self.key.constants}
+
+    def _seen(self, sizes: Sequence[int]) -> SizeHistory:
+        return self._history.after(sizes, declared_sizes(self.analysis, sizes, self.setup.dynamic))
+
+    def pattern(self, sizes: Sequence[int]) -> Pattern:
+        """Which sizes a new Program would have compiled in."""
+        return self._seen(sizes).pattern(sizes)
+
+    def note(self, sizes: Sequence[int]) -> None:
+        """That a call had them, which later patterns then allow for."""
+        self._history = self._seen(sizes)
+
+    def shapes(self, pattern: Pattern, sizes: Sequence[int]) -> Shapes:
+        return self.analysis.infer(Family(pattern, sizes).sizes())
 
     @collected_later()
-    def program(self, shapes: Shapes, generator: Generator, probes: Probes | None = None) -> Program:
-        candidates = in_place(self.groups, self._replaced) if generator.updates_in_place else {}
+    def planned(
+        self, pattern: Pattern, sizes: Sequence[int], generator: Generator, device: Device | None = None
+    ) -> Planned:
+        """Without the `device` that is to run it, it is only for looking at, and has no probes."""
+        shapes = self.analysis.infer((family := Family(pattern, sizes)).sizes())
+        if device:
+            stored = {x for group in self.groups for x in group.writes}
+            check_tensors(shapes, stored, device.name, device.capacity())
+        candidates = in_place(self.groups, self._replaced) if generator.stops_at_checks else {}
         overwritten = {new: old for new, old in candidates.items() if shapes.of[new] == shapes.of[old]}
-        builder = StepBuilder(shapes, self.schedule, generator.parallelism, generator.lower)
-        shown = probes.attach(builder) if probes else ()
-        return assemble(self.groups, self.outputs, builder, generator, overwritten, shown)
+        builder = StepBuilder(shapes, self.schedule, generator)
+        shown = self.probes.attach(builder) if device and self.probes else ()
+        assembly = assemble(
+            self.groups, self.outputs, builder, generator, overwritten, self._unchanging, shown
+        )
+        return Planned(assembly, family, self.schedule.largest(shapes), generator.stops_at_checks)
 
-    def runner(self, sizes: tuple[int, ...], device: Device | None) -> Runner:
-        runner = self._runners.get(sizes)
-        if runner is None:
-            with self._planning, activity("plan", "planning"):
-                runner = self._runners.get(sizes) or self._plan(sizes, device)
-                if len(self._runners) >= _MOST_PLANS:
-                    # The first plan stays: it alone has all its sizes compiled in.
-                    del self._runners[list(self._runners)[1]]
-                self._runners[sizes] = runner
-        return runner
+    def assembly(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> Assembly:
+        """For a report on a Program, which does not keep what ties it to the graph."""
+        return device.plan(partial(self.planned, pattern, sizes), tune=False)[0].assembly
 
-    def _plan(self, sizes: tuple[int, ...], device: Device | None) -> Runner:
-        if not device:
-            made = [x for node in self.evaluator.nodes if not node.op.is_view for x in node.outputs]
-            check_tensors(
-                shapes := self.analysis.infer(sizes), {*made, *self.outputs}, "numpy", host_memory.total()
-            )
-            return self._on_numpy(shapes)
-        stored = {x for group in self.groups for x in group.writes}
-        check_tensors(shapes := self.shapes(sizes), stored, device.name, device.capacity())
-        probes = Probes(self.schedule, shapes, self.setup)
-        program = device.program(partial(self.program, shapes, probes=probes))
-        try:
-            with activity(
-                "compile", f"compiling {counted(len(program.functions), 'kernel')} for {device.name}"
-            ):
-                executable = device.load(program, self._kept)
-        except Refused as error:
-            raise blamed(error, program, self.groups) from None
-        except NotCached as error:
-            if device.memory != "host":
-                raise DeviceError(f"{device.name}: {error.cause}") from None
-            self._history = self._history.after(sizes)  # later plans are then those that a compiler would see
-            return self._falling_back(sizes)
-        returned, inputs, commit = probes.count + self._returned, program.inputs, self._commit
-        self._history = self._history.after(sizes)
-        if not self._runners:  # later plans share the first one's memory
-            note_held(
-                sum(b.nbytes for x, (b, _) in program.tensors.items() if not isinstance(x, SharedVariable))
-            )
-        constants = self._constants
-        constants |= {v: Storage(v.data) for v in inputs if isinstance(v, Constant) and v not in constants}
-        claimed: list[Any] = [inputs[number] for number in program.in_place.values()]
+    def program(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> Program:
+        """A new one. It goes on the shelf too, unless the autotuner has yet to improve it."""
+        (assembly, family, largest, stops), is_final = device.plan(
+            partial(self.planned, pattern, sizes, device=device)
+        )
+        positions = {x: number for number, x in enumerate([*self.leaves, *self.key.constants])}
+        inputs = [positions[x] for x in assembly.inputs]
+        program = encode(
+            assembly.linked, family, stops, inputs, largest, assembly.checked_steps, assembly.in_place
+        )
+        if is_final and not isinstance(program.code, list) and (shelf := self.shelf(pattern, device)):
+            shelf.add(program)
+        return program
 
-        def run(values: Values, into: Sequence[Any] = ()) -> list[Stored]:
-            for variable in claimed:
-                values[variable] = variable.claim(values[variable])
-            given = [values[v] if v in values else constants[v] for v in inputs]
-            return executable(given, returned, into, commit)
-
-        return probes.around(run)
-
-    def _falling_back(self, sizes: tuple[int, ...]) -> Runner:
-        for_lack_of_compiler()  # for its warning
-        on_numpy = self._plan(sizes, None)
-
-        def run(values: Values, into: Sequence[Any] = ()) -> list[Stored]:
-            self.setup.fallback.taken = True
-            return on_numpy(values, into)
-
-        return run
-
-    def _on_numpy(self, shapes: Shapes) -> Runner:
-        def timed(node: Apply, inputs: Sequence[Array]) -> list[Array]:
-            with timing.current.get().timing(
-                node, work([node], (*node.op.reads(node), *node.outputs), shapes)
-            ):
-                return run_node(node, inputs)
-
-        evaluate = self.guarded if self.setup.mode.nan_guard else self.evaluator
-        run: Run = timed if self.setup.timed else run_node
-        return lambda values, into=(): _stored(evaluate(on_host(values), shapes.of, run), into)
+    def shelf(self, pattern: Pattern, device: Device) -> Shelf | None:
+        if not self.key.digest:
+            return None
+        mode, positions = self.setup.mode, {x: number for number, x in enumerate(self.leaves)}
+        roles = [(x in self._inputs, x in self._unchanging) for x in self.leaves]
+        updates = [positions.get(self._replaced[x]) if x in self._replaced else None for x in self.outputs]
+        checks = self.setup.options().fusion, sorted(mode.nan_guard), mode.debug, self.setup.timed
+        return Shelf([self.key.digest, repr((pattern, roles, updates, checks)), *device.identity()])

@@ -10,9 +10,8 @@ import numpy as np
 from graphc.debug import kernels
 from graphc.execute import timing
 from graphc.execute.mode import Setup
-from graphc.execute.values import Runner, Values, on_host
+from graphc.execute.values import Values, on_host
 from graphc.graph.shapes import Shapes
-from graphc.graph.shared import Stored
 from graphc.graph.sizes import concrete
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
@@ -21,45 +20,46 @@ from graphc.plan.cost import work_by_step
 from graphc.plan.expr import Buffer
 from graphc.plan.schedule import Schedule
 from graphc.plan.steps import StepBuilder
+from graphc.runtime.executable import Commit, Runner, Value, no_commit
 
 
 class Probes:
-    def __init__(self, schedule: Schedule, shapes: Shapes, setup: Setup) -> None:
-        self._schedule, self._shapes, self._setup = schedule, shapes, setup
-        self._work = dict(work_by_step(schedule, shapes)) if setup.timed else {}
+    def __init__(self, schedule: Schedule, setup: Setup) -> None:
+        self._schedule, self._setup = schedule, setup
+        self._steps = list(schedule.step_keys()) if setup.timed else []
         results = set(schedule.outputs)
         groups = schedule.groups if setup.mode.debug else ()
         self._intermediates = [x for group in groups for x in group.writes if x not in results]
-        self.count = len(self._intermediates) + bool(self._work)
+        self.count = len(self._intermediates) + bool(self._steps)
 
     def attach(self, builder: StepBuilder) -> list[Buffer]:
         """The buffers to return before the results."""
-        builder.clock = Clock(self._work) if self._work else None
+        builder.clock = Clock(self._steps) if self._steps else None
         return [*map(builder.buffer, self._intermediates), *([builder.clock.totals] if builder.clock else [])]
 
-    def around(self, run: Runner) -> Runner:
-        def probed(values: Values, into: Sequence[Any] = ()) -> list[Stored]:
-            outputs: list[Any] = run(values)
+    def around(self, run: Runner, leaves: Sequence[Variable], shapes: Shapes) -> Runner:
+        work = dict(work_by_step(self._schedule, shapes)) if self._steps else {}
+
+        def probed(values: list[Value], commit: Commit = no_commit, into: Sequence[Any] = ()) -> list[Any]:
+            is_checked = self._setup.mode.debug
+            outputs = run(values, no_commit if is_checked else lambda outputs: commit(outputs[self.count :]))
             shown, results = outputs[: self.count], outputs[self.count :]
-            if self._work:
-                for (step, work), nanoseconds in zip(self._work.items(), shown.pop().tolist(), strict=True):
-                    timing.current.get().add(step, nanoseconds / 1e9, work)
-            if self._setup.mode.debug:
-                self._check(values, shown, results)
+            if self._steps:
+                for step, nanoseconds in zip(self._steps, shown.pop().tolist(), strict=True):
+                    timing.current.get().add(step, nanoseconds / 1e9, work[step])
+            if is_checked:
+                self._check(dict(zip(leaves, values, strict=True)), shapes, shown, results)
+                any(commit(results))
             return results
 
-        return probed if self.count or self._setup.mode.debug else run
+        return probed
 
-    def _check(self, values: Values, intermediates: Sequence[Array], results: Sequence[Stored]) -> None:
-        stored = {
-            x: self._unflattened(x, flat) for x, flat in zip(self._intermediates, intermediates, strict=True)
-        }
-        for x, result in zip(self._schedule.outputs, results, strict=True):
-            stored[x] = result if isinstance(result, np.ndarray) else result.to_host()
-        value = on_host({**values, **stored})
+    def _check(
+        self, values: Values, shapes: Shapes, intermediates: Sequence[Array], results: Sequence[Value]
+    ) -> None:
+        for x, flat in zip(self._intermediates, intermediates, strict=True):
+            shape, order = concrete(shapes.of[x]), self._schedule.layout.stored(x)
+            values[x] = flat.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+        value = on_host(values | dict(zip(self._schedule.outputs, results, strict=True)))
         for group in self._schedule.groups:
-            kernels.check(group, value, self._shapes.of, self._setup.precision)
-
-    def _unflattened(self, x: Variable, flat: Array) -> Array:
-        shape, order = concrete(self._shapes.of[x]), self._schedule.layout.stored(x)
-        return flat.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+            kernels.check(group, value, shapes.of, self._setup.precision)

@@ -7,7 +7,7 @@ planned when they are first entered, so a shape error on a side that is not take
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -15,18 +15,17 @@ from typing import Any
 import numpy as np
 
 from graphc.activity import activity
-from graphc.backends.program import Device, FailedStep, NoRoom
+from graphc.backends.device import Device
 from graphc.debug import nans, rewrites
 from graphc.execute import timing
 from graphc.execute.diagnosis import Diagnosis, reported_on_host
 from graphc.execute.garbage import collected_later
 from graphc.execute.mode import PLAIN, Setup
-from graphc.execute.out_of_memory import out_of_memory
-from graphc.execute.partition import Cut, partition
-from graphc.execute.planner import Planner
+from graphc.execute.partition import partition
+from graphc.execute.segment import Segment
 from graphc.execute.thunks import Coroutine, Thunk, finish
-from graphc.execute.values import Value, Values, host_array, on_host
-from graphc.graph.errors import GraphError, KernelError, ShapeError
+from graphc.execute.values import Values, host_array, on_host
+from graphc.graph.errors import KernelError, ShapeError
 from graphc.graph.evaluate import run_node
 from graphc.graph.shared import SharedVariable, Storage, dense
 from graphc.graph.traversal import leaves, substitute
@@ -38,9 +37,7 @@ from graphc.ops.scan import Scan
 from graphc.ops.templated import Templated
 from graphc.plan.cost import Work
 from graphc.plan.guard import has_infinity
-from graphc.rewrite import GUESSES
-
-_MOST_BATCHED = 2**28  # bytes that a tensor may always take for the sake of a larger product
+from graphc.runtime.executable import Commit, Value, no_commit
 
 
 class Region:
@@ -50,12 +47,15 @@ class Region:
         setup: Setup = PLAIN,
         returned: int = 0,
         replaced: Sequence[SharedVariable] = (),
+        first: Sequence[Variable] = (),
     ) -> None:
         """The first `returned` results come back as NumPy arrays; the others stay on the device.
 
-        The last ones are the next values of `replaced`, and may be written over the present ones.
+        The last ones are the next values of `replaced`, and may be written over the present ones. Those of
+        `first` that it uses lead its leaves.
         """
-        self.leaves = [leaf for leaf in leaves(results) if not isinstance(leaf, Constant)]
+        used = dict.fromkeys(leaf for leaf in leaves(results) if not isinstance(leaf, Constant))
+        self.leaves = list(dict.fromkeys([*(x for x in first if x in used), *used]))
         self._debug, pipeline, inputs = setup.mode.debug, setup.pipeline(), set(self.leaves)
         self.stages: list[Segment | HostStep] = []
         with suspended(), collected_later(), activity("rewrite", "rewriting the graph"):
@@ -66,12 +66,13 @@ class Region:
                 if setup.mode.nan_guard and has_infinity(handed_on):
                     setup = setup.allowing_infinities()  # later stages cannot see that they were meant
                 self.stages += [_DRIVERS.get(type(n.op), HostStep)(n, made, setup) for n, made in cut.on_host]
-            self.stages.append(Segment(last, setup, inputs, pipeline.has_guessed, returned, replaced))
+            own = None if cuts else self.leaves
+            self.stages.append(Segment(last, setup, inputs, pipeline.has_guessed, returned, replaced, own))
         self.log = pipeline.log
         last_use = {x: stage for stage in self.stages for x in stage.leaves}
         self._spent = [[x for x in stage.leaves if last_use[x] is stage] for stage in self.stages]
-        is_plain = len(self.stages) == 1 and not (self._debug or self.segments[0].has_guessed)
-        self._only = self.segments[0] if is_plain else None
+        # The results for the values of its leaves. Most regions are one segment, called directly.
+        self.call = self.segments[0].run if not cuts and not self._debug else self._call_stages
 
     @property
     def segments(self) -> list[Segment]:
@@ -86,13 +87,15 @@ class Region:
         return results
 
     def run(self, values: Values, device: Device | None) -> list[Value]:
-        """`values` is used up."""
-        if self._only:
-            return self._only.run(values, device)
-        return finish(self.start(values, device))
+        return self.call([values[x] for x in self.leaves], device)
 
-    def start(self, values: Values, device: Device | None) -> Coroutine:
-        """In debug mode, each rewrite is checked as soon as its leaves have values."""
+    def _call_stages(
+        self, values: list[Value], device: Device | None, commit: Commit = no_commit
+    ) -> list[Any]:
+        return finish(self.start(dict(zip(self.leaves, values, strict=True)), device, commit))
+
+    def start(self, values: Values, device: Device | None, commit: Commit = no_commit) -> Coroutine:
+        """`values` is used up. In debug mode, each rewrite is checked as soon as its leaves have values."""
         waiting, is_cautious = self.log, False
         for stage, spent in zip(self.stages, self._spent, strict=True):
             if self._debug:
@@ -100,96 +103,29 @@ class Region:
             if isinstance(stage, HostStep):
                 products, results = stage.products, (yield from stage.start(values, device))
             else:
-                segment = stage.cautious if is_cautious else stage.suited(values)
-                is_cautious = segment is not stage
-                stage.latest = segment
-                products, results = segment.products, segment.run(values, device)
+                ready = (stage.cautious if is_cautious else stage).ready(values, device)
+                given, is_last = [values[x] for x in ready.segment.leaves], stage is self.stages[-1]
+                try:
+                    results = stage.run(given, device, commit if is_last else no_commit, ready)
+                except KernelError as error:
+                    _check_loop_body(error, ready.segment, values, device)
+                    raise
+                products, is_cautious = ready.segment.products, ready.segment is not stage
             values.update(zip(products, results, strict=True))
             for x in () if self._debug else spent:
                 values.pop(x, None)
         return results
 
 
-class Segment:
-    """What runs in one native call."""
-
-    def __init__(
-        self,
-        cut: Cut,
-        setup: Setup,
-        inputs: Collection[Variable],
-        has_guessed: bool = False,
-        returned: int = 0,
-        replaced: Sequence[SharedVariable] = (),
-    ) -> None:
-        self.planner = Planner(cut.written, cut.rewritten, returned, replaced, setup, inputs)
-        self.leaves, self.products, self._returned = self.planner.leaves, cut.products, returned
-        self.has_guessed, self._arguments = has_guessed, (inputs, False, returned, replaced)
-        self.latest_sizes: tuple[int, ...] | None = None
-        self.latest = self  # or `cautious`, if that ran last
-
-    @cached_property
-    def cautious(self) -> Segment:
-        """Rewritten with no guess about sizes. It hands nothing on, so later segments must follow suit."""
-        written, setup = self.planner.written, self.planner.setup.without(*GUESSES)
-        with suspended(), collected_later(), activity("rewrite", "rewriting the graph"):
-            cut = Cut(list(written), setup.pipeline().optimise(written), self.products[: len(written)])
-            return Segment(cut, setup, *self._arguments)
-
-    def suited(self, values: Values, shapes: Mapping[Variable, tuple[int, ...]] | None = None) -> Segment:
-        """Itself, or `cautious` if a guess is wrong: the sizes do not fit it, or it takes too much memory."""
-        if not self.has_guessed or (largest := self._largest(values, shapes)) <= _MOST_BATCHED:
-            return self
-        return self.cautious if 2 * self.cautious._largest(values, shapes) < largest else self
-
-    def _largest(self, values: Values, shapes: Mapping[Variable, tuple[int, ...]] | None) -> float:
-        """The bytes of its largest tensor. If the shapes do not fit, running it gives the report."""
-        sizes = tuple([n for x in self.leaves for n in (shapes[x] if shapes else values[x].shape)])
+def _check_loop_body(error: KernelError, segment: Segment, values: Values, device: Device | None) -> None:
+    """Debug mode sees a native loop as one step. Driven from the host, each step in it is checked."""
+    if (loop := error.node) and isinstance(loop.op, Scan):
+        sizes = tuple(size for x in segment.leaves for size in values[x].shape)
+        inputs = map(Diagnosis(segment.planner, values, sizes, True).value, loop.inputs)
         try:
-            return self.planner.largest(self.planner.analysis.free_sizes(sizes, on_host(values)))
-        except GraphError:
-            return math.inf
-
-    def run(self, values: Values, device: Device | None) -> list[Value]:
-        planner = self.planner
-        sizes = input_sizes = tuple([size for leaf in planner.leaves for size in values[leaf].shape])
-        try:
-            if planner.analysis.data_sized:
-                sizes = planner.analysis.free_sizes(input_sizes, on_host(values))
-            results: list[Any] = planner.runner(sizes, device)(values)
-        except FailedStep as failure:
-            raise Diagnosis(planner, values, input_sizes, True).of_step(failure.step) from None
-        except NoRoom as failure:
-            raise out_of_memory(failure, planner.groups) from None
-        except GraphError as error:
-            if error.node is None:
-                raise
-            diagnosis = Diagnosis(planner, values, input_sizes, device is not None)
-            if isinstance(error, KernelError) and isinstance(error.node.op, Scan):
-                self._check_body(error.node, diagnosis, device)
-            raise diagnosis.reported(error) from None
-        self.latest_sizes = sizes
-        place = device.memory if device else "host"
-        return results[: self._returned] + [Storage(result, place) for result in results[self._returned :]]
-
-    def _check_body(self, loop: Apply, diagnosis: Diagnosis, device: Device | None) -> None:
-        """Debug mode sees a native loop as one step. Driven from the host, each step in it is checked."""
-        try:
-            LoopStep(loop, (), self.planner.setup).compute([*map(diagnosis.value, loop.inputs)], device)
+            LoopStep(loop, (), segment.planner.setup).compute(list(inputs), device)
         except KernelError as inner:
             raise inner from None
-
-    def checked_sizes(
-        self, shapes: Mapping[Variable, tuple[int, ...]], values: Values, native: bool
-    ) -> tuple[int, ...]:
-        """The free sizes that a call would have, or the error that their shapes would give it."""
-        analysis = self.planner.analysis
-        input_sizes = tuple(size for leaf in self.leaves for size in shapes[leaf])
-        try:
-            self.planner.output_shapes(sizes := analysis.free_sizes(input_sizes, on_host(values)))
-        except GraphError as error:
-            raise Diagnosis(self.planner, values, input_sizes, native).reported(error) from None
-        return sizes
 
 
 class HostStep:
@@ -203,6 +139,10 @@ class HostStep:
 
     def start(self, values: Values, device: Device | None) -> Coroutine:
         inputs = [x.data if isinstance(x, Constant) else values[x] for x in self.node.inputs]
+        if dynamic := self.setup.dynamic:
+            for parameter, x in zip(self.parameters[::-1], self.node.inputs[::-1], strict=False):
+                lost = x.ndim - parameter.ndim  # a loop's body sees one row of a sequence
+                dynamic[parameter] = [axis - lost for axis in dynamic.get(x, ()) if axis >= lost]
         try:
             with self._timing(inputs) if self.setup.timed else nullcontext():
                 results = yield from self._computing(inputs, device)
@@ -328,7 +268,7 @@ class TemplateStep(HostStep):
         return Region(native.outputs, self.setup)
 
     def compute(self, inputs: Sequence[Value], device: Device | None) -> list[Value]:
-        if not (device and self.op.serves(device.language)):
+        if not (device and self.op.serves(device.target.dialect)):
             return super().compute(inputs, device)
         return self.body.run(dict(zip(self.parameters, inputs, strict=True)), device)
 

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphc.execute.values import Value
 from graphc.graph.shared import Storage
+from graphc.runtime.executable import Value
 
 Coroutine: TypeAlias = Generator["Coroutine", Any, list[Value]]  # it is sent the results of what it yields
 

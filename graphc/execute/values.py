@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import TypeAlias
 
 from graphc.graph.errors import GraphError
 from graphc.graph.shapes import Fetch
-from graphc.graph.shared import Storage, Stored
+from graphc.graph.shared import Storage
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
+from graphc.runtime.executable import Value
 
-Value: TypeAlias = Array | Storage
 Values: TypeAlias = dict[Variable, Value]  # of the leaves, for one call
-
-
-class Runner(Protocol):
-    def __call__(self, values: Values, into: Sequence[Any] = ()) -> list[Stored]:
-        """The results. With `into`, they are written there, and a GPU is not waited for."""
 
 
 def host_array(value: Value) -> Array:

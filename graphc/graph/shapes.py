@@ -2,7 +2,7 @@
 
 All shapes follow from a short list of *free sizes*: the axes of the inputs, then the axes of each node
 whose shape depends on data, such as `x[:n]`, and each integer that is used as a size, such as a loop's
-count. That list is the key under which plans are kept.
+count. A Program takes that list.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
-from typing import NamedTuple
 
 from graphc.graph.errors import GraphError
 from graphc.graph.evaluate import Evaluator, needs_values, output_shapes
@@ -24,7 +23,6 @@ from graphc.graph.types import INTEGERS, Array
 from graphc.graph.variable import Apply, Constant, Variable
 
 Fetch = Callable[[Variable], Array]
-_MOST_OUTCOMES = 128
 
 
 @dataclass
@@ -39,15 +37,7 @@ class Shapes:
         return [Known(v, self.of[v], fetch, self.sizes.get(v), self.runs) for v in node.inputs]
 
 
-_Measure = Callable[[Apply, Shapes], tuple[int, ...]]  # the free sizes of a node that depends on data
-
-
-class _Outcome(NamedTuple):
-    """The shapes of an earlier call. They hold for another up to the first node whose sizes differ."""
-
-    shapes: Shapes
-    found: dict[Apply, tuple[int, ...]]
-    others: dict[tuple[int, ...], _Outcome]  # by that node's number and its sizes
+Measure = Callable[[Apply, Shapes], tuple[int, ...]]  # the free sizes of a node that depends on data
 
 
 class ShapeAnalysis:
@@ -73,8 +63,6 @@ class ShapeAnalysis:
                 self.data_sized[node] = data
                 if node.op.makes_size:
                     self.size_variables.add(node.out)
-        self._seen: dict[tuple[int, ...], _Outcome] = {}  # by the inputs' sizes
-        self._outcomes = 0
 
     @cached_property
     def _evaluators(self) -> dict[Apply, Evaluator]:
@@ -94,32 +82,26 @@ class ShapeAnalysis:
                 yield variable, None
             yield from ((variable, axis) for axis in range(variable.ndim))
 
+    def measured_from(self, node: Apply) -> list[Variable]:
+        """The variables whose shapes it takes to measure a node that depends on data."""
+        outlined = (
+            x for own in self._evaluators[node].nodes for x in own.inputs if x not in needs_values(own)
+        )
+        return list(dict.fromkeys([*node.inputs, *outlined]))
+
     def free_sizes(self, input_sizes: tuple[int, ...], leaf: Fetch) -> tuple[int, ...]:
         """Extend the inputs' sizes by those that depend on data, which NumPy computes on the host."""
-        if not self.data_sized:
-            return input_sizes
-        measure = self._measurer(leaf)
-        place, key = self._seen, input_sizes
-        outcome = place.get(key)
-        for number, node in enumerate(self.data_sized):
-            if outcome and (found := measure(node, outcome.shapes)) != outcome.found[node]:
-                place, key = outcome.others, (number, *found)
-                outcome = place.get(key)
-        if not outcome:
-            outcome = place[key] = self._discover(input_sizes, measure, Shapes())
-            self._outcomes += 1
-            if self._outcomes > _MOST_OUTCOMES:
-                self._seen, self._outcomes = {}, 0
-        return (*input_sizes, *chain(*outcome.found.values()))
+        return self._discover(input_sizes, self.measurer(leaf), Shapes()) if self.data_sized else input_sizes
 
     def until_error(self, input_sizes: tuple[int, ...], leaf: Fetch) -> Shapes:
         """The shapes of everything before the first node that fails."""
         shapes = Shapes()
         with suppress(GraphError):
-            self._discover(input_sizes, self._measurer(leaf), shapes)
+            self._discover(input_sizes, self.measurer(leaf), shapes)
         return shapes
 
-    def _measurer(self, leaf: Fetch) -> _Measure:
+    def measurer(self, leaf: Fetch) -> Measure:
+        """It is to be given the nodes in order."""
         values: dict[Variable, Array] = {}
 
         def measure(node: Apply, shapes: Shapes) -> tuple[int, ...]:
@@ -131,17 +113,18 @@ class ShapeAnalysis:
 
         return measure
 
-    def _discover(self, input_sizes: tuple[int, ...], measure: _Measure, shapes: Shapes) -> _Outcome:
-        found: dict[Apply, tuple[int, ...]] = {}
+    def _discover(self, input_sizes: tuple[int, ...], measure: Measure, shapes: Shapes) -> tuple[int, ...]:
+        found = list(input_sizes)
 
         def sizes() -> Iterator[int]:
             yield from input_sizes
             for node in self.data_sized:  # `infer` asks when it has come that far
-                yield from found.setdefault(node, measure(node, shapes))
+                found.extend(own := measure(node, shapes))
+                yield from own
 
         self.infer(remaining := sizes(), shapes)
         deque(remaining, 0)  # a node whose output is a scalar has no size to ask for
-        return _Outcome(shapes, found, {})
+        return tuple(found)
 
     def infer(
         self, free_sizes: Iterable[Size], shapes: Shapes | None = None, tidy: Callable[[Size], Size] = settled

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, count
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -15,7 +17,7 @@ from graphc.graph.variable import Variable
 
 
 class DeviceArray(Protocol):
-    """A C-ordered tensor in a device's memory. It is never written after it is first filled."""
+    """A C-ordered tensor in a device's memory. Nothing writes to one that a user or another call may read."""
 
     shape: tuple[int, ...]
 
@@ -23,6 +25,15 @@ class DeviceArray(Protocol):
 
 
 Stored: TypeAlias = Array | DeviceArray
+
+new_version = count(1).__next__
+reading: list[list[Storage]] = []  # what each call that is under way reads; a list's methods are atomic
+_ALONE: dict[Storage, int] = {}
+
+
+def concurrent_reads() -> Mapping[Storage, int]:
+    """How many calls read each value. It is empty if only one call is under way."""
+    return Counter(chain.from_iterable(list(reading))) if len(reading) > 1 else _ALONE
 
 
 def dense(x: Array) -> Array:
@@ -35,19 +46,21 @@ class Storage:
 
     It is overwritten only by a call that is its sole reader, and never if it is `lent`: if the user may have
     the array too. The user may then change it, so the bytes that devices were given are kept to compare.
+    Its `version` moves with every write, so what was worked out from it can be kept until then.
     """
 
-    __slots__ = ("_uploaded", "copies", "lent", "readers", "shape")
+    __slots__ = ("_may_change", "_uploaded", "copies", "lent", "shape", "version")
 
     def __init__(self, value: Stored, place: str = "host", lent: bool = False) -> None:
         self.shape: tuple[int, ...] = value.shape
         self.copies: dict[str, Any] = {place: value}
-        self.lent = lent
+        self.lent = self._may_change = lent
         self._uploaded: bytearray | None = None
-        self.readers: list[None] = []  # an entry for each; a list's methods are atomic
+        self.version = new_version()
 
     def dense(self) -> Array:
-        return dense(self.host()) if self.lent else self.host()
+        array: Array | None = self.copies.get("host")
+        return dense(self.host()) if self.lent or array is None else array
 
     def host(self) -> Array:
         if "host" not in self.copies:
@@ -71,10 +84,13 @@ class Storage:
         return lent
 
     def refresh(self) -> None:
-        """Forget the devices' copies if the user has changed the array since they were made."""
+        """Before a call reads a lent value. Forget the devices' copies if the user has changed the array."""
+        if not self._may_change:
+            return
+        self._may_change = is_held = self._is_held()
+        self.version = new_version()
         if (uploaded := self._uploaded) is None:
             return
-        is_held = self._is_held()
         if uploaded != _bytes_of(self.host()):
             self.copies, self._uploaded = {"host": self.host()}, None
         elif not is_held:
@@ -128,15 +144,12 @@ class SharedVariable(Variable):
         with self.lock:
             self.storage = Storage(array if borrow else np.array(array, order="C"), lent=borrow)
 
-    def claim(self, storage: Storage) -> Storage:
+    def claim(self, storage: Storage, reads: Mapping[Storage, int]) -> Storage:
         """The value in host memory that the caller, who holds the lock and reads `storage`, may overwrite."""
-        if (
-            storage.lent
-            or len(storage.readers) > 1
-            or len(storage.copies) > 1
-            or "host" not in storage.copies
-        ):
+        copies = storage.copies
+        if storage.lent or len(copies) > 1 or "host" not in copies or (reads and reads[storage] > 1):
             storage = self.storage = Storage(np.array(storage.host(), order="C"))
+        storage.version = new_version()
         return storage
 
     def zero(self, borrow: bool = False) -> None:

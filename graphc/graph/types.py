@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.errors import GraphTypeError
 from graphc.settings import config
 
@@ -87,7 +88,7 @@ def converted(value: Any, dtype: str) -> Array:
 
 
 def itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
+    return DTYPE_TABLE[dtype].itemsize
 
 
 @dataclass(frozen=True, init=False)

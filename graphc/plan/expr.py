@@ -27,8 +27,8 @@ class Buffer:
     aligned: bool = True  # to 16 bytes. A loop's view of a row may not be.
 
     @property
-    def nbytes(self) -> int:
-        return int(self.count) * itemsize(self.dtype)
+    def nbytes(self) -> Size:
+        return self.count * itemsize(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -243,6 +243,11 @@ def in_range(index: Index, extent: Size, low: bool = True, high: bool = True) ->
         NotNegative("bool", index) if low and not index.at_least(0) else None,
         NotNegative("bool", index * -1 + (extent - 1)) if high and not index.below(extent) else None,
     )
+
+
+def nearest(index: Index, size: Size, inside: Expr | None) -> Index:
+    """The nearest position in the axis. Loads from it need no guard, which keeps them vectorisable."""
+    return as_index(call("clip", integer(index), integer(0), integer(size - 1)), size) if inside else index
 
 
 def where(condition: Expr | None, value: Expr, otherwise: Expr | None = None) -> Expr:

@@ -3,13 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from graphc.graph.sizes import Shape, Size, atomic, divide_exactly, never_negative
+from graphc.graph.sizes import Shape, Size, atomic, divide_exactly, equal, never_negative
 
 Bounds: TypeAlias = tuple[Size, Size] | None  # least and greatest value, if known
+
+_as_if_fixed = ContextVar("as_if_fixed", default=False)
+
+
+@contextmanager
+def as_if_fixed() -> Iterator[None]:
+    """Inside, a division cancels wherever it would if every size were compiled in. That takes guards."""
+    token = _as_if_fixed.set(True)
+    try:
+        yield
+    finally:
+        _as_if_fixed.reset(token)
+
+
+def _quotient(size: Size, divisor: Size) -> Size | None:
+    exact = divide_exactly(size, divisor)
+    return size // divisor if exact is None and _as_if_fixed.get() and equal(size % divisor, 0) else exact
 
 
 class Axis:
@@ -114,15 +133,16 @@ class Index:
         return self + other * -1
 
     def __divmod__(self, divisor: Size) -> tuple[Index, Index]:
-        if int(divisor) == 0:
+        if equal(divisor, 0):
             return Index(), Index()  # a position in an empty tensor, which no loop reaches
-        exact = {term: divide_exactly(factor, divisor) for term, factor in self.terms.items()}
-        offset = divide_exactly(self.offset, divisor)
+        exact = {term: _quotient(factor, divisor) for term, factor in self.terms.items()}
+        offset = _quotient(self.offset, divisor)
         whole = Index({term: factor for term, factor in exact.items() if factor is not None}, offset or 0)
         rest = self - whole * divisor
-        if not rest.at_least(0):
+        bounds = rest.bounds if _as_if_fixed.get() else None
+        if not (bounds[0] >= 0 if bounds else rest.at_least(0)):
             whole, rest = Index(), self
-        elif rest.below(divisor):
+        elif bounds[1] < divisor if bounds else rest.below(divisor):
             return whole, rest
         elif not rest.terms:
             return whole + rest.offset // divisor, rest - rest.offset // divisor * divisor

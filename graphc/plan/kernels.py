@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.graph.sizes import Shape, Size
+from graphc.graph.sizes import Shape, Size, equal, product
 from graphc.graph.types import itemsize
-from graphc.ops.templated import Templated
+from graphc.ops.templated import LANGUAGES, Templated, Tensor
 from graphc.plan.expr import Buffer, Expr, Named, Span, Store, as_index, both, call, in_range, integer, where
 from graphc.plan.index import Axis, Index, Position
 
@@ -206,10 +206,10 @@ class Cursor:
     shift: Size = 0
     period: int = 0
 
-    def in_bytes(self) -> tuple[int, int, int, int]:
+    def in_bytes(self) -> tuple[Size, Size, Size, Size]:
         """(start, stride, shift, period): at step t, the view is `max(0, t + shift) % period` strides in."""
         width = itemsize(self.buffer.dtype)
-        return int(self.start) * width, int(self.stride) * width, int(self.shift), self.period or 2**62
+        return self.start * width, self.stride * width, self.shift, self.period or 2**62
 
 
 @dataclass(frozen=True)
@@ -244,6 +244,26 @@ class Custom:
     def axes(self) -> Sequence[Axis]:
         return [self.item]
 
+    def method(self, dialect: str) -> str:
+        return f"the {LANGUAGES[dialect]} template of {self.op}"
+
+    def body(
+        self,
+        dialect: str,
+        pointer: Callable[[Buffer, bool], str],
+        ctype: Callable[[str], str],
+        size: Callable[[Size], str],
+    ) -> str:
+        """The template filled in, with the printer's names for buffers, dtypes and sizes."""
+
+        def tensors(given: Sequence[tuple[Buffer, Shape]], write: bool) -> list[Tensor]:
+            return [
+                Tensor(pointer(b, write), ctype(b.dtype), [*map(size, shape)], size(product(shape)))
+                for b, shape in given
+            ]
+
+        return self.op.render(dialect, tensors(self.inputs, False), tensors(self.outputs, True))
+
 
 class Native:
     """The base of the kinds that only one back end has."""
@@ -257,4 +277,6 @@ Kernel: TypeAlias = Map | Rows | Columns | Running | Contraction | Scatter | Lat
 
 
 def is_empty(kernel: Kernel) -> bool:
-    return any(int(axis.extent) == 0 for axis in kernel.axes)
+    if isinstance(kernel, Loop):
+        return kernel.step.extent == 0  # the runtime skips one that has no steps on this call only
+    return any(equal(axis.extent, 0) for axis in kernel.axes)

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
-from graphc.graph.sizes import Shape, Size, atomic, ceil_div, concrete, derived, product
+from graphc.graph.sizes import (
+    Shape,
+    Size,
+    atomic,
+    ceil_div,
+    equal,
+    maximum,
+    minimum,
+    product,
+)
 from graphc.plan.expr import (
     Buffer,
     Expr,
@@ -22,12 +33,11 @@ from graphc.plan.expr import (
     integer,
     walk,
 )
-from graphc.plan.index import Axis, Division, Index, Position, probed, row_major
+from graphc.plan.index import Axis, Division, Index, Position, as_if_fixed, probed, row_major
 from graphc.plan.kernels import Columns, Kernel, Loop, Map, Parts, Rows
 
 Finish = Callable[[Expr], Sequence[Store]]
 _FAR = 64  # elements between neighbouring loads, from which a loop is worth blocking
-_MOST_PIECES = 8
 
 
 @dataclass(frozen=True)
@@ -40,25 +50,14 @@ class Parallelism:
     tiles: int  # tasks, for a contraction
     tile: int  # about the side of a contraction's output tile
     depth: int  # the least worth a tile of its own
-    caches: bool = False  # large enough that a pass more over an intermediate costs little
-
-
-@dataclass(frozen=True)
-class _Cuts:
-    """A count of parts from a loop's length and the tasks beside it. Equal instances give equal sizes."""
-
-    wanted: int
-    grain: int
-
-    def __call__(self, length: int, tasks: int) -> int:
-        return max(1, min(length // self.grain, self.wanted // max(tasks, 1)))
+    pieces: int = 1  # the most launches that one map is worth cutting into
 
 
 def cut(length: Size, tasks: Size, wanted: int, grain: int) -> Parts:
     """The same cuts whether the sizes are fixed or vary; a single part, fixed, if no call could need more."""
     too_short = isinstance(length, int) and length < 2 * grain
     busy = isinstance(tasks, int) and 2 * tasks > wanted
-    count = 1 if too_short or busy else derived(_Cuts(wanted, grain), length, tasks)
+    count = 1 if too_short or busy else maximum(1, minimum(length // grain, wanted // maximum(tasks, 1)))
     return Parts(Axis("part", count), ceil_div(length, count))
 
 
@@ -72,11 +71,14 @@ class Probe:
     def __init__(
         self, shape: Shape, build: Callable[[Position], Sequence[Expr | Store]], fixed: bool = False
     ) -> None:
-        """With `fixed`, `build` has this call's sizes compiled in."""
-        self.shape = shape
-        self._axes, at = probed(concrete(shape) if fixed else shape)
-        self._items = walk(build(at))
-        self._indices = {part for item in self._items for index in item.indices() for part in index.nested()}
+        """With `fixed`, it answers as it would if this call's sizes were all compiled in."""
+        self.shape, self._same = shape, equal if fixed else operator.eq
+        self._axes, at = probed(shape)
+        with as_if_fixed() if fixed else nullcontext():
+            self._items = walk(build(at))
+        # Whether a range has to be tested depends on what is known of the sizes.
+        counted = (item for item in self._items if not (fixed and isinstance(item, NotNegative)))
+        self._indices = {part for item in counted for index in item.indices() for part in index.nested()}
         divided = (t.axes for index in self._indices for t in index.terms if isinstance(t, Division))
         self._divided: frozenset[Axis] = frozenset().union(*divided)
 
@@ -86,7 +88,7 @@ class Probe:
         for item in self._items:
             if isinstance(item, kind) and all(self._axes[axis] in item.address.terms for axis in moving):
                 factors = item.address.terms
-                return sorted(moving, key=lambda axis: -abs(int(factors[self._axes[axis]])))
+                return sorted(moving, key=lambda axis: -abs(factors[self._axes[axis]]))
         return moving
 
     def span(self, name: str, axes: Sequence[int]) -> tuple[Span, dict[int, Index]]:
@@ -103,9 +105,8 @@ class Probe:
     def _one_run(self, outer: Axis, inner: Axis) -> bool:
         if outer in self._divided or inner in self._divided:
             return False
-        return all(
-            i.terms.get(outer, 0) == i.terms.get(inner, 0) * atomic(inner.extent) for i in self._indices
-        )
+        extent = atomic(inner.extent)
+        return all(self._same(i.terms.get(outer, 0), i.terms.get(inner, 0) * extent) for i in self._indices)
 
     def edges(self) -> tuple[int, list[int]]:
         """The axis along which the guards of loads change most often, and the places where they do."""
@@ -132,10 +133,12 @@ def map_kernel(shape: Shape, order: Sequence[int], stores: Callable[[Position], 
     return Map(span, made, blocked=far and bool(span.outer))
 
 
-def piecewise(shape: Shape, order: Sequence[int], stores: Callable[[Position], Sequence[Store]]) -> list[Map]:
+def piecewise(
+    shape: Shape, order: Sequence[int], stores: Callable[[Position], Sequence[Store]], most: int
+) -> list[Map]:
     """A map for each stretch of one axis between the edges of slices, with only its own slice's work."""
     axis, edges = Probe(shape, stores).edges()
-    if not 0 < len(edges) < _MOST_PIECES:
+    if not 0 < len(edges) < most:
         return [map_kernel(shape, order, stores)]
 
     def piece(start: Size, stop: Size) -> Map:
@@ -166,10 +169,6 @@ class Turns:
         return [start, Loop(Axis("step", self.count), [], [*kernels, advance], None)]
 
 
-def largest_divisor(count: int, most: int) -> int:
-    return max(n for n in range(1, max(1, min(count, most)) + 1) if count % n == 0)
-
-
 def reduction_kernels(
     shape: Shape,
     order: Sequence[int],
@@ -178,15 +177,14 @@ def reduction_kernels(
     combine: str,
     store: Write,
     device: Parallelism,
-    fixed: Read | None = None,
+    order_matters: bool = False,
 ) -> list[Kernel]:
     """Fold a tensor over `axes`, in the order that it lies in memory or else in `order`.
 
-    Where the order changes the bits, give `fixed`: `read` with all sizes compiled in. The loops are then
-    chosen from that, and so are the same whichever sizes have been seen to vary.
+    Where the order changes the bits, the loops are the same whichever sizes have been seen to vary.
     """
     others = [axis for axis in range(len(shape)) if axis not in axes]
-    probe = Probe(shape, lambda at: [(fixed or read)(at)], fixed is not None)
+    probe = Probe(shape, lambda at: [read(at)], order_matters)
     order = probe.order(order)
     kept, kept_at = probe.span("i", [axis for axis in order if axis in others])
     reduced, reduced_at = probe.span("r", [axis for axis in order if axis in axes])

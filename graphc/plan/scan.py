@@ -13,9 +13,10 @@ from graphc.plan.expr import Buffer, Literal, Load, Store, as_index, call, integ
 from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Cursor, Kernel, Loop
 from graphc.plan.loops import map_kernel, once
-from graphc.plan.lowering import Access, Operand, Site
+from graphc.plan.lowering import Access, Site
 from graphc.plan.lowering.dense import Stored, already_dense, dense_copy
 from graphc.plan.lowering.registry import anchor
+from graphc.plan.operands import Operand
 from graphc.plan.steps import StepBuilder
 
 
@@ -29,7 +30,7 @@ class _Lowering:
         outer = site.builder
         self.op, self.site, self.body = op, site, outer.schedule.body(site.node)
         shapes = self.body.shapes(site.node, outer.shapes)
-        self.inner = StepBuilder(shapes, self.body, site.device, outer.lower, around=site, clock=outer.clock)
+        self.inner = StepBuilder(shapes, self.body, outer.backend, around=site, clock=outer.clock)
         outer.bodies.append(self.inner)
         self.before: list[Kernel] = []
         self.cursors: list[Cursor] = []

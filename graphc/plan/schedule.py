@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TypeAlias
 
 from graphc.graph.shapes import ShapeAnalysis, Shapes
-from graphc.graph.sizes import product
+from graphc.graph.sizes import Size, maximum, product
 from graphc.graph.traversal import toposort
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
@@ -15,7 +16,7 @@ from graphc.ops.scan import Scan
 from graphc.plan.fusion import Group, fuse, with_own_buffers
 from graphc.plan.guard import Watch
 from graphc.plan.layout import Layout
-from graphc.plan.options import Options
+from graphc.plan.target import Options
 
 StepKey: TypeAlias = tuple[Apply | None, Group]  # with the loop that it is in: two loops may share a body
 
@@ -41,14 +42,21 @@ class Schedule:
         made: dict[Options, Body] = vars(loop.op).setdefault("_bodies", {})
         return made.get(options) or made.setdefault(options, Body(loop.op, options))
 
-    def largest(self, shapes: Shapes) -> int:
+    def step_keys(self, loop: Apply | None = None) -> Iterator[StepKey]:
+        """Of every step, with those in loops."""
+        for group in self.groups:
+            yield loop, group
+            if isinstance(group.head.op, Scan):
+                yield from self.body(group.head).step_keys(group.head)
+
+    def largest(self, shapes: Shapes) -> Size:
         """The bytes of the largest tensor that is stored, be it in a loop's body."""
         stored = (x for group in self.groups for x in group.writes)
-        sizes = [int(product(shapes.of[x])) * itemsize(x.dtype) for x in stored]
+        sizes = [product(shapes.of[x]) * itemsize(x.dtype) for x in stored]
         for loop in (group.head for group in self.groups if isinstance(group.head.op, Scan)):
             body = self.body(loop)
             sizes.append(body.largest(body.shapes(loop, shapes)))
-        return max(sizes, default=0)
+        return reduce(maximum, dict.fromkeys([0, *sizes]))
 
 
 class Body(Schedule):

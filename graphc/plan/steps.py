@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 
 from graphc.graph.shapes import Shapes
-from graphc.graph.sizes import concrete, product
+from graphc.graph.sizes import Size, equal, product
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.indexing import SetSlice
 from graphc.plan.clock import Clock
@@ -17,8 +17,10 @@ from graphc.plan.guard import guard_kernel
 from graphc.plan.index import Position, flatten
 from graphc.plan.kernels import Kernel, is_empty
 from graphc.plan.layout import Layout
-from graphc.plan.loops import Parallelism, map_kernel, piecewise
-from graphc.plan.lowering import Anchor, Formula, Operand, Site, lowering_of
+from graphc.plan.loops import map_kernel, piecewise
+from graphc.plan.lowering import Anchor, Formula, Site, lowering_of
+from graphc.plan.operands import Operand
+from graphc.plan.problems import Backend, Copies
 from graphc.plan.schedule import Schedule
 
 
@@ -33,25 +35,17 @@ class Step:
 class StepBuilder:
     shapes: Shapes
     schedule: Schedule
-    device: Parallelism
-    lower: Callable[[Anchor, Site], Sequence[Kernel]]
+    backend: Backend
     buffers: dict[Variable, Buffer] = field(default_factory=dict)
     around: Site | None = None  # the loop whose body this builds
     bodies: list[StepBuilder] = field(default_factory=list)
     clock: Clock | None = None
+    copies: Copies = field(default_factory=dict)
     _tested: set[Variable] = field(default_factory=set)
 
     @property
     def layout(self) -> Layout:
         return self.schedule.layout
-
-    @cached_property
-    def _fixed(self) -> StepBuilder:
-        shapes = Shapes(
-            {x: concrete(shape) for x, shape in self.shapes.of.items()},
-            {x: int(size) for x, size in self.shapes.sizes.items()},
-        )
-        return StepBuilder(shapes, self.schedule, self.device, self.lower)
 
     def buffer(self, variable: Variable) -> Buffer:
         if isinstance(variable, Constant) and self.around:
@@ -61,10 +55,10 @@ class StepBuilder:
             self.buffers[variable] = Buffer(variable.dtype, product(shape))
         return self.buffers[variable]
 
-    def largest(self) -> int:
-        """The most elements in any tensor, whether it is stored or not."""
-        counts = [int(product(shape)) for shape in self.shapes.of.values()]
-        return max([0, *counts, *(body.largest() for body in self.bodies)])
+    def counts(self) -> list[Size]:
+        """The elements in each tensor, whether it is stored or not."""
+        counts = map(product, dict.fromkeys(self.shapes.of.values()))
+        return [*counts, *(count for body in self.bodies for count in body.counts())]
 
     def build(self, group: Group) -> Step:
         head, lowering = group.head, lowering_of(group.head.op)
@@ -76,22 +70,22 @@ class StepBuilder:
         if isinstance(lowering, Formula):
             shape, order = self.shapes.of[head.out], self.layout.preferred(head.out)
             stores = partial(self._stores, group, head.out, value=None)
-            sliced = self.device.caches and any(isinstance(node.op, SetSlice) for node in group.nodes)
-            kernels = piecewise(shape, order, stores) if sliced else [map_kernel(shape, order, stores)]
+            most = self.backend.parallelism.pieces
+            sliced = most > 1 and any(isinstance(node.op, SetSlice) for node in group.nodes)
+            kernels = piecewise(shape, order, stores, most) if sliced else [map_kernel(shape, order, stores)]
         else:
             site = Site(
                 node=head,
                 builder=self,
                 inputs=_Reader(self, group).operands(head, None),
-                fixed_inputs=lambda: _Reader(self._fixed, group).operands(head, None),
                 shape=self.shapes.of[head.out],
                 order=self.layout.preferred(head.out),
                 dtype=head.out.dtype,
-                device=self.device,
+                device=self.backend.parallelism,
                 store=lambda at, value, output=0: self._stores(group, head.outputs[output], at, value),
                 failed=failed,
             )
-            kernels = self.lower(lowering, site)
+            kernels = lowering.kernels(head.op, site)
         if failed:
             self._tested.update(watched)
             kernels = [*kernels, *(guard_kernel(self.buffer(x), faults[x], failed) for x in watched)]
@@ -153,7 +147,7 @@ class _Reader:
             return Literal(dtype, variable.data.item())
         if variable in shapes.sizes:
             return cast(integer(shapes.sizes[variable]), dtype)
-        if int(product(shape)) == 0:
+        if equal(product(shape), 0):
             return Literal(dtype, 0)
         if variable.owner and variable not in self.group.reads:
             return self.formula(variable.owner, position, guard)

@@ -9,13 +9,15 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from graphc.backends.codegen import Generator
-from graphc.backends.program import ARENA, Program
-from graphc.execute.region import BranchStep, DeferStep, HostStep, LoopStep, Region, Segment, TemplateStep
+from graphc.backends.linking import Assembly, Linked
+from graphc.execute.planner import Planned
+from graphc.execute.region import BranchStep, DeferStep, HostStep, LoopStep, Region, TemplateStep
+from graphc.execute.segment import Segment
 from graphc.graph.origin import Origin
 from graphc.graph.report import Names, built_at
 from graphc.graph.shapes import Shapes
 from graphc.graph.shared import SharedVariable
-from graphc.graph.sizes import Varying
+from graphc.graph.sizes import Varying, hint
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.branch import Branch, Defer, Force
 from graphc.ops.checks import Fetch, Show
@@ -33,10 +35,12 @@ SizesOf: TypeAlias = Callable[[Segment], tuple[Segment, tuple[int, ...] | None]]
 
 
 @dataclass(frozen=True)
-class Target:
+class Audience:
+    """The device, present or not, that a description is for."""
+
     name: str
     language: str | None  # None for NumPy, which has no `make`
-    make: Callable[[Callable[[Generator], Program]], Program] | None  # supplies the generator
+    make: Callable[[Callable[[Generator], Planned]], Planned] | None  # supplies the generator
     note: str = ""
     model: str = ""
 
@@ -50,7 +54,7 @@ class Part(NamedTuple):
     origin: Origin | None = None
 
 
-class Block(NamedTuple):
+class Allocation(NamedTuple):
     """A buffer in an arena, from one step to another."""
 
     name: str
@@ -61,18 +65,18 @@ class Block(NamedTuple):
 
 
 class Description:
-    def __init__(self, region: Region, sizes: SizesOf, roles: Sequence[str], target: Target) -> None:
+    def __init__(self, region: Region, sizes: SizesOf, roles: Sequence[str], target: Audience) -> None:
         """`roles` names each result: "out0", or "new w"."""
         self.shapes = Shapes()
         self.parts: dict[str, Part] = {}  # by the number of the step
-        self.blocks: list[Block] = []
+        self.blocks: list[Allocation] = []
         self.regions: list[Region] = []
         self.aliases: dict[Variable, Variable] = {}  # from a leaf of a stage to what it stands for
         self.arguments: dict[Variable, Variable] = {}  # from a body's parameter to what it is given
         self.device = target.name + (f" ({target.model})" if target.model else "")
         self._sizes, self._target = sizes, target
         self._names = Names(dict(zip(sizes(region.segments[-1])[0].planner.outputs, roles, strict=True)))
-        self._programs: list[Program] = []
+        self._programs: list[Linked] = []
         self._writer: dict[Variable, str] = {}
         self._counts: Counter[str] = Counter()
         self._unplanned = False
@@ -83,7 +87,7 @@ class Description:
             tuple(self.typed(leaf) for leaf in region.leaves if not isinstance(leaf, SharedVariable)),
             steps,
             "\n".join(program.source for program in self._programs),
-            sum(program.arena_bytes for program in self._programs),
+            sum(hint(program.arena_bytes) for program in self._programs),
             "; ".join(filter(None, [target.note, later])),
         )
 
@@ -123,17 +127,19 @@ class Description:
         segment, sizes = self._sizes(stage)
         planner = segment.planner
         self.aliases.update(zip(segment.products, planner.outputs, strict=True))
-        shapes = None if sizes is None else planner.shapes(sizes)
+        pattern = () if sizes is None else segment.programs.pattern(sizes)
+        shapes = None if sizes is None else planner.shapes(pattern, sizes)
         self._unplanned |= not shapes
         self._learn(shapes or Shapes())
         if not self._target.make:
             why = self._target.note or "the function's device is numpy"
             return [self._node(f"{node.op} on NumPy", node, prefix, why) for node in planner.evaluator.nodes]
         steps = self._groups(planner.schedule, None, prefix)
-        if not shapes:
+        if sizes is None:
             return steps
-        self._programs.append(program := self._target.make(partial(planner.program, shapes)))
-        self._note_blocks(program, dict(zip((step.number for step in steps), planner.groups, strict=True)))
+        assembly = self._target.make(partial(planner.planned, pattern, sizes)).assembly
+        self._programs.append(program := assembly.linked)
+        self._note_blocks(assembly, dict(zip((step.number for step in steps), planner.groups, strict=True)))
         return [
             replace(
                 step,
@@ -143,21 +149,21 @@ class Description:
                 ),
                 method=", ".join(dict.fromkeys(launch.method for launch in launches if launch.method)),
             )
-            for step, launches in zip(steps, program.steps, strict=True)
+            for step, launches in zip(steps, assembly.steps, strict=True)
         ]
 
-    def _note_blocks(self, program: Program, groups: Mapping[str, Group]) -> None:
-        names = {buffer: x for x, (buffer, _) in program.tensors.items()}
+    def _note_blocks(self, assembly: Assembly, groups: Mapping[str, Group]) -> None:
+        names = {buffer: x for x, buffer in assembly.buffers.items()}
         users: dict[Buffer, list[str]] = {}
-        for (number, group), launches in zip(groups.items(), program.steps, strict=True):
-            tensors = [program.tensors[x][0] for x in (*group.reads, *group.writes) if x in program.tensors]
+        for (number, group), launches in zip(groups.items(), assembly.steps, strict=True):
+            tensors = [assembly.buffers[x] for x in (*group.reads, *group.writes) if x in assembly.buffers]
             for buffer in (*tensors, *(b for launch in launches for b in launch.buffers)):
                 users.setdefault(buffer, []).append(number)
         for buffer, numbers in users.items():
-            base, offset = program.addresses.get(buffer, (None, 0))
-            if base == ARENA and buffer.nbytes:
+            if assembly.in_arena(buffer) and (nbytes := hint(assembly.linked.lengths[buffer])):
                 name = self.typed(names[buffer]) if buffer in names else "scratch"
-                self.blocks.append(Block(name, offset, buffer.nbytes, numbers[0], numbers[-1]))
+                offset = hint(assembly.linked.addresses[buffer][1])
+                self.blocks.append(Allocation(name, offset, nbytes, numbers[0], numbers[-1]))
 
     def _groups(self, schedule: Schedule, loop: Apply | None, prefix: str) -> list[Step]:
         steps = []

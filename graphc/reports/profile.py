@@ -16,11 +16,11 @@ from time import perf_counter
 from typing import TextIO
 
 from graphc import activity
-from graphc.compile import trace
 from graphc.execute import timing
 from graphc.graph.origin import Frame
 from graphc.graph.report import counted, place, source_line
 from graphc.graph.shared import SharedVariable
+from graphc.reports import trace
 from graphc.reports.description import Description
 from graphc.reports.plan import Step
 

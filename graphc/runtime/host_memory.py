@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_WORTH_ASKING = 2**27  # bytes, which take far longer to fill than the system takes to answer
+WORTH_ASKING = 2**27  # bytes, which take far longer to fill than the system takes to answer
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 
 
@@ -48,7 +48,7 @@ def free() -> int:
 
 
 def require(nbytes: int) -> None:
-    if nbytes >= _WORTH_ASKING and nbytes > free():
+    if nbytes >= WORTH_ASKING and nbytes > free():
         gc.collect()  # dropped functions may hold enough
         if nbytes > free():
             raise MemoryError

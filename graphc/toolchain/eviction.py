@@ -15,6 +15,7 @@ PARTIAL = ".partial-"
 KINDS = {
     "CPU modules": re.compile(r"[0-9a-f]{40}\.so"),
     "CUDA modules": re.compile(r"[0-9a-f]{40}\.fatbin"),
+    "programs": re.compile(r"[0-9a-f]{40}\.program"),
     "tuner's choices": re.compile(r"[0-9a-f]{40}\.choice"),
     "nvcc's answers": re.compile(r"[0-9a-f]{40}\.toolkit"),
     "failed sources": re.compile(r"failed-[0-9a-f]{16}\.cu?"),

@@ -7,14 +7,16 @@ import ctypes
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from graphc.backends.cpu.device import CpuExecutable
 from graphc.runtime.cpu import workspace
+from graphc.runtime.cpu.executable import CpuRunner
 from graphc.runtime.cuda.memory import MemoryPool, Reserve, Workspace
+from graphc.runtime.cuda.spares import Spares
+from graphc.runtime.library import SCRATCH_BYTES, library
 from tests.fuzz import sanitisers
 
 NAN = 0xFF  # in both float types. It survives a product with zero.
 HUGE = 0x7B  # about 1e36 or 1e286. It shows where a NaN is expected, or would be lost in a comparison.
-_MOST_THREADS = 256  # as in runtime.c
+_MOST_THREADS = 256  # as in pool.c
 
 
 @contextmanager
@@ -23,13 +25,17 @@ def poisoned(byte):
         array.reshape(-1).view("uint8").fill(byte)
         return array
 
-    def cpu_call(call, executable, *arguments):
-        table = (ctypes.c_void_p * _MOST_THREADS).in_dll(executable._device.runtime, "graphc_worker_scratch")
+    def cpu_call(call, runner, *arguments, **named):
+        table = (ctypes.c_void_p * _MOST_THREADS).in_dll(library(), "graphc_worker_scratch")
         for scratch in filter(None, table):
-            ctypes.memset(scratch, byte, workspace.SCRATCH_BYTES)
-        outputs = [(over, lambda make=make: fill(make())) for over, make in executable._outputs]
-        with patch.object(executable, "_outputs", outputs):
-            return call(executable, *arguments)
+            ctypes.memset(scratch, byte, SCRATCH_BYTES)
+        outputs = [(lambda make=make: fill(make()), *rest) for make, *rest in runner._outputs]
+        with patch.object(runner, "_outputs", outputs):
+            return call(runner, *arguments, **named)
+
+    def cpu_arena(take, runner):
+        fill((memory := take(runner)).arena)
+        return memory
 
     def host_memory(take, *arguments):
         return fill(take(*arguments))
@@ -44,19 +50,26 @@ def poisoned(byte):
         fill_gpu((block := take(source, size)).address, size)
         return block
 
+    def gpu_spare(take, spares, shapes):
+        for storage in spare.storages if (spare := take(spares, shapes)) else ():
+            array = next(iter(storage.copies.values()))
+            fill_gpu(array.address, array.nbytes)
+        return spare
+
     def gpu_workspace(grow, space, on_device, pinned):
         grow(space, on_device, pinned)
         fill_gpu(space.address, on_device)
         fill(space.pinned[:pinned])
 
-    hooks = [(CpuExecutable, "__call__", cpu_call), (workspace, "take", host_memory)]
+    hooks = [(CpuRunner, "__call__", cpu_call), (workspace, "take", host_memory)]
     hooks += [
         (MemoryPool, "take", gpu_block),
         (Reserve, "take", gpu_block),
+        (Spares, "take", gpu_spare),
         (Workspace, "grow", gpu_workspace),
     ]
     if not sanitisers.fenced:  # that arena comes filled, and its gaps may not be touched
-        hooks.append((CpuExecutable, "_take_arena", host_memory))
+        hooks.append((CpuRunner, "_take_memory", cpu_arena))
     with ExitStack() as stack:
         for owner, name, hook in hooks:
             stack.enter_context(patch.object(owner, name, _around(getattr(owner, name), hook)))
@@ -64,4 +77,4 @@ def poisoned(byte):
 
 
 def _around(function, hook):
-    return lambda *arguments: hook(function, *arguments)
+    return lambda *arguments, **named: hook(function, *arguments, **named)

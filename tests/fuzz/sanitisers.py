@@ -4,12 +4,15 @@ import ctypes
 import os
 import shlex
 import subprocess
+from dataclasses import replace
 
-import numpy as np
-
-from graphc.backends import program
-from graphc.backends.cpu.device import CpuExecutable
-from graphc.plan.memory import ALIGNMENT
+from graphc.backends import linking
+from graphc.backends.encoding import encode
+from graphc.execute import planner
+from graphc.graph.sizes import atomic
+from graphc.runtime.cpu.executable import CpuRunner, Memory
+from graphc.runtime.executable import ALIGNMENT
+from graphc.runtime.program import ARENA
 from graphc.toolchain.cc import find_compiler
 
 _FLAGS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
@@ -35,22 +38,27 @@ def fence_intermediates():
     fenced = True
     runtime = ctypes.CDLL(None)
 
-    def apart(launches):
+    def apart(launches, needed, alignment):
         offsets, end = {}, ALIGNMENT
         for buffer in dict.fromkeys(buffer for buffers in launches for buffer in buffers):
-            offsets[buffer], end = end, end + (buffer.nbytes // ALIGNMENT + 2) * ALIGNMENT
-        return offsets, end
+            offsets[buffer], end = end, atomic(end + (buffer.nbytes // ALIGNMENT + 2) * ALIGNMENT)
+        return offsets, end if offsets else 0
 
-    def arena(executable):
-        plan = executable._program
-        memory = np.full(
-            plan.arena_bytes + ALIGNMENT, 255, "uint8"
-        )  # NaNs, should a kernel read before a write
-        memory = memory[-memory.ctypes.data % ALIGNMENT :][: plan.arena_bytes]
-        mark("poison", memory.ctypes.data, memory.size)
-        for buffer, (base, offset) in plan.addresses.items():
-            if base == program.ARENA:
-                mark("unpoison", memory.ctypes.data + offset, buffer.nbytes)
+    def encode_with_places(linked, *arguments):
+        """`places` has registers for each intermediate's offset and bytes, got by making it an output."""
+        places = [(b, (at, b.nbytes)) for b, (base, at) in linked.addresses.items() if base == ARENA]
+        program = encode(replace(linked, outputs=[*linked.outputs, *places]), *arguments)
+        outputs, count = program.outputs, len(linked.outputs)
+        vars(program).update(outputs=outputs[:count], places=[output.shape for output in outputs[count:]])
+        return program
+
+    def fenced_memory(runner):
+        memory, registers = Memory(), runner._tables.registers
+        memory.fit(runner._arena_bytes, runner._program.prepared_bytes, 0)
+        memory.arena.fill(255)  # NaNs, should a kernel read before a write
+        mark("poison", memory.arena.ctypes.data, memory.arena.size)
+        for offset, nbytes in runner._program.places:
+            mark("unpoison", memory.arena.ctypes.data + registers[offset], registers[nbytes])
         kept.append(memory)  # NumPy would hand a small block out again, poison and all
         return memory
 
@@ -58,4 +66,5 @@ def fence_intermediates():
         runtime[f"__asan_{how}_memory_region"](ctypes.c_void_p(address), ctypes.c_size_t(size))
 
     kept = []
-    program.assign_offsets, CpuExecutable._take_arena = apart, arena
+    linking.arena_offsets, planner.encode, CpuRunner._take_memory = apart, encode_with_places, fenced_memory
+    planner.Planner.shelf = lambda *_: None  # these Programs are not for others

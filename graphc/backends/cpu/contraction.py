@@ -6,13 +6,24 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphc.graph.sizes import Size, atomic, derived, product
+from graphc.graph.sizes import (
+    Size,
+    atomic,
+    ceil_div,
+    gcd,
+    is_below,
+    largest_divisor,
+    maximum,
+    minimum,
+    product,
+    select,
+)
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Expr, Load, Store, parts, walk
 from graphc.plan.index import Axis, Computed, Index, Position, flatten
 from graphc.plan.kernels import Contraction, Factor, Map
 from graphc.plan.loops import map_kernel
-from graphc.toolchain.host import host, thread_count
+from graphc.plan.target import Target
 
 # A task's sums, and its chunks of both operands, fit a second-level cache of 512 KiB together.
 _MOST_ROWS, _ROW_BYTES = 192, 512
@@ -45,9 +56,10 @@ class Tile:
         return f"tile_{self.dtype}_{self.rows}x{self.columns}"
 
 
-def choose_tile(dtype: str, rows: Size, columns: Size) -> Tile:
+def choose_tile(k: Contraction, target: Target) -> Tile:
     """The tile that takes the fewest cycles, edges included. It never changes the result's bits."""
-    lanes, registers = host().vector_bytes // itemsize(dtype), host().vector_registers
+    dtype, rows, columns = k.total.dtype, k.row.extent, k.column.extent
+    lanes, registers = target.vector_bytes // itemsize(dtype), target.vector_registers
     # Each row takes a general register for its pointer; the vectors of the right operand take their own.
     shapes = [(r, v) for v in (1, 2, 3, 4) for r in (12, 8, 6, 4) if (r + 1) * v < registers]
 
@@ -62,34 +74,34 @@ def choose_tile(dtype: str, rows: Size, columns: Size) -> Tile:
     return Tile(dtype, *min(shapes, key=cycles), lanes)
 
 
-@dataclass(frozen=True)
-class _Blocks:
-    """A task's rows (0) or columns (1): as many as the cache holds, but few enough to share the work out."""
+def blocks(k: Contraction, tile: Tile, most_threads: int) -> tuple[Size, Size]:
+    """A task's rows and columns: as many as the cache holds, but few enough to share the work out."""
+    rows, columns, jobs = k.row.extent, k.column.extent, k.jobs
+    tall, wide = (
+        maximum(1, ceil_div(size, side)) for size, side in ((rows, tile.rows), (columns, tile.columns))
+    )
+    down, across = ceil_div(tall * tile.rows, tile.most_rows), ceil_div(wide, tile.most_panels)
+    threads = minimum(most_threads, maximum(1, rows * columns * k.parts.length * jobs // _LEAST_WORK))
 
-    tile: Tile
-    side: int
+    def evened(cuts: Size, beside: Size, most: Size) -> Size:
+        """More cuts, until the threads get equally many tasks, or so many that it does not matter."""
+        step = threads // gcd(threads, beside)
+        return minimum(
+            most, maximum(cuts, minimum(ceil_div(cuts, step) * step, ceil_div(8 * threads, beside)))
+        )
 
-    def __call__(self, rows: int, columns: int, depth: int, jobs: int) -> int:
-        tile = self.tile
-        units = [-(-rows // tile.rows), -(-columns // tile.columns)]
-        cuts = [-(-units[0] * tile.rows // tile.most_rows), -(-units[1] // tile.most_panels)]
-        threads = min(thread_count(), max(1, rows * columns * depth * jobs // _LEAST_WORK))
-        # Cutting the columns costs nothing; cutting the rows packs the right operand again.
-        while (tasks := jobs * cuts[0] * cuts[1]) < 8 * threads and tasks % threads and cuts != units:
-            columns_suit = units[1] % (cuts[1] + 1) == 0 or units[0] <= 8 * cuts[0] or cuts[0] == units[0]
-            cuts[1 if cuts[1] < units[1] and columns_suit else 0] += 1
-        return -(-units[self.side] // cuts[self.side]) * (tile.rows, tile.columns)[self.side]
-
-
-def blocks(k: Contraction, tile: Tile) -> list[Size]:
-    sizes = k.row.extent, k.column.extent, k.parts.length, k.jobs
-    return [derived(_Blocks(tile, side), *sizes) for side in (0, 1)]
+    # Cutting the columns costs nothing, if it comes out even; cutting the rows packs the right operand again.
+    more = evened(across, jobs * down, wide)
+    across = select(is_below(8 * down, tall), maximum(across, largest_divisor(wide, more)), more)
+    down = evened(down, jobs * across, tall)
+    across = evened(across, jobs * down, wide)
+    return atomic(ceil_div(tall, down) * tile.rows), atomic(ceil_div(wide, across) * tile.columns)
 
 
-def prepared(k: Contraction, may_swap: bool) -> tuple[list[Map], Contraction]:
+def prepared(k: Contraction, target: Target, may_swap: bool) -> tuple[list[Map], Contraction]:
     """Any copy that is needed, and `k` with a left operand that is a plain load."""
     left, copies = k.left.at(k.left.position), []
-    if may_swap and _is_better_swapped(k, left):
+    if may_swap and _is_better_swapped(k, left, target):
         k, left = replace(k, row=k.column, column=k.row, right=left), k.right
     elif not _separable(left, k.row, k.depth):
         copy, left = _padded_copy(k)
@@ -104,7 +116,8 @@ def is_worth_packing_once(k: Contraction) -> bool:
 
 
 def right_reads_only(k: Contraction, buffers: Collection[Buffer]) -> bool:
-    return all(x.buffer in buffers for x in walk([k.right]) if isinstance(x, Load))
+    read = [x.buffer for x in walk([k.right]) if isinstance(x, Load)]
+    return bool(read) and all(buffer in buffers for buffer in read)
 
 
 def operands(k: Contraction, left: Load, tile: Tile) -> dict[str, Any]:
@@ -129,7 +142,7 @@ def operands(k: Contraction, left: Load, tile: Tile) -> dict[str, Any]:
     }
 
 
-def _is_better_swapped(k: Contraction, left: Expr) -> bool:
+def _is_better_swapped(k: Contraction, left: Expr, target: Target) -> bool:
     """Whether the rows should go along the vectors, as in `x @ weights.T` for a small batch."""
     if any(any(margin) for margin in k.left.margins) or not _separable(k.right, k.column, k.depth):
         return False
@@ -139,7 +152,7 @@ def _is_better_swapped(k: Contraction, left: Expr) -> bool:
     )
 
     def cycles(rows: int, columns: int, right: Expr, column: Axis) -> float:
-        lanes = host().vector_bytes // itemsize(k.total.dtype)
+        lanes = target.vector_bytes // itemsize(k.total.dtype)
         gathered = 0 if _runs_along(right, column) else depth * columns
         scattered = sum(store.address.terms.get(column) != 1 for store in k.stores) * rows * columns
         return rows * depth * -(-columns // lanes) / 2 + 2 * gathered + 2 * scattered

@@ -9,7 +9,7 @@ from graphc.graph.sizes import Size
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Call, Fold, Load, Store, walk
 from graphc.plan.index import Axis
-from graphc.toolchain.host import host
+from graphc.plan.target import Target
 
 # Those of vector_math.h, which vectorise in float32.
 _OWN = {"exp", "exp_negative", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "softplus", "logaddexp"}
@@ -27,7 +27,7 @@ def work(stores: Sequence[Store]) -> int:
     return sum(16 if x.function in _SLOW else 1 for x in walk(stores) if isinstance(x, Call))
 
 
-def stride(stores: Sequence[Store], axis: Axis, length: Size, points: Size) -> Stride | None:
+def stride(stores: Sequence[Store], axis: Axis, length: Size, points: Size, target: Target) -> Stride | None:
     """For runs of `length` or more along `axis`. None leaves the loop to the C compiler."""
     items = walk(stores)
     moving = [x for x in items if isinstance(x, Store) or axis in x.axes]
@@ -43,7 +43,7 @@ def stride(stores: Sequence[Store], axis: Axis, length: Size, points: Size) -> S
     ):
         return None
     narrowest = min((itemsize(x.buffer.dtype) for x in moving if isinstance(x, Load | Store)), default=4)
-    lanes = host().vector_bytes // narrowest
+    lanes = target.vector_bytes // narrowest
     # The processor cannot look far enough ahead to overlap one long chain of arithmetic with the next.
     large = not isinstance(points, int) or points >= _WORTH_UNROLLING
     if 0 < len(slow) < 3 and narrowest == 4 and large and (length >= 16 * lanes or length % (4 * lanes) == 0):

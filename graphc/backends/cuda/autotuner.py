@@ -6,23 +6,27 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic
 
 import numpy as np
 
 from graphc.activity import activity
-from graphc.backends.cuda.generator import CudaGenerator, by_rule
+from graphc.backends.cuda.generator import CudaGenerator
 from graphc.backends.cuda.libraries import Libraries, Routine
-from graphc.backends.cuda.library_calls import LibraryForm, epilogue_of, library_forms
-from graphc.backends.cuda.measurement import Trial
-from graphc.backends.cuda.products import Product
-from graphc.backends.cuda.staging import Copies
+from graphc.backends.cuda.library_calls import LibraryForm, library_epilogue, library_forms
+from graphc.backends.cuda.measurement import Measurement
+from graphc.backends.cuda.product import Product
+from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.tiles import ranked, tiles
 from graphc.graph.errors import CompileError, GraphError
+from graphc.graph.sizes import Family
 from graphc.graph.types import Array
 from graphc.plan.kernels import Kernel
+from graphc.plan.problems import Method
+from graphc.plan.target import Target
 from graphc.runtime.cuda.gpu import Gpu
-from graphc.settings import config
+from graphc.runtime.program import Program
 from graphc.toolchain import cache
 
 PLAIN = "the plain template"
@@ -60,40 +64,47 @@ def check_nans(got: Array, expected: Array) -> None:
         raise Disagreement("it spreads a NaN to results that do not depend on it")
 
 
-class Tuner:
+class Autotuner:
     def __init__(self, gpu: Gpu, libraries: Libraries) -> None:
-        self._gpu, self._libraries = gpu, libraries
+        self._gpu, self.libraries = gpu, libraries
         self._barred: set[str] = set()
 
+    def machine(self) -> tuple[str, ...]:
+        gpu = self._gpu
+        return gpu.model, gpu.architecture, gpu.nvcc_identity, self.libraries.versions()
+
     def key(self, product: Product) -> tuple[str, ...]:
-        gpu, fused = self._gpu, epilogue_of(product.site)
-        machine = (gpu.model, gpu.architecture, gpu.nvcc_identity, self._libraries.versions())
-        hook = f"bias {bool(fused.bias)}" if fused else "hook"
-        return (*machine, CudaGenerator.fingerprint(), product.geometry, hook)
+        fused = library_epilogue(product.problem)
+        epilogue = f"bias {bool(fused.bias)}" if fused else "hook"
+        return (*self.machine(), CudaGenerator.fingerprint(), product.geometry, epilogue)
 
     def remembered(self, key: Sequence[str]) -> str | None:
         entry = cache.find(".choice", key)
         return entry.code.decode() if entry else None
 
-    def lowered(self, product: Product, method: str, copies: Copies) -> Sequence[Kernel] | None:
+    def lowered(self, product: Product, method: str) -> Sequence[Kernel] | None:
         """None if the method is no longer to be had."""
         if method == PLAIN:
             return product.plainly(" (tuned)")
         for tile in tiles(product.precision):
             if tile.name(product.precision) == method:
-                return product.on_the_core(copies, tile, " (tuned)")
-        found = (pair for pair in self._routines(product, copies) if pair[0].name(pair[1]) == method)
+                return on_the_core(product, tile, " (tuned)")
+        found = (pair for pair in self._routines(product) if pair[0].name(pair[1]) == method)
         return next((form.kernels(routine, " (tuned)") for form, routine in found), None)
 
-    def tune(self, products: dict[tuple[str, ...], Product]) -> bool:
+    def tune(
+        self, products: dict[tuple[str, ...], Product], target: Target, family: Family, seconds: float
+    ) -> bool:
         """The largest first, while time remains. Says whether any choice was made."""
-        deadline, chosen = monotonic() + float(config.tune_seconds), False
+        deadline, chosen = monotonic() + seconds, False
         for number, (key, product) in enumerate(sorted(products.items(), key=lambda pair: -pair[1].work), 1):
             if monotonic() >= deadline:
                 break
             try:
                 with activity("tune", f"tuning product {number} of {len(products)}"), self._gpu.current():
-                    winner = self._contest(product)
+                    winner = self._quickest(
+                        Measurement(self._gpu, self.libraries, product, target, family), product
+                    )
             except (MemoryError, CompileError):
                 continue  # the call itself may work; if not, its report says more than one from here could
             if winner:
@@ -104,47 +115,45 @@ class Tuner:
                 self._gpu.pool.release()
         return chosen
 
-    def _contest(self, given: Product) -> str | None:
-        trial = Trial(self._gpu, given)
-        linked = {
-            method: trial.linked(kernels) for method, kernels in self._candidates(trial.product) if kernels
-        }
+    def _quickest(self, bench: Measurement, given: Product) -> str | None:
+        lowered = ((method.name, method.kernels()) for method in self._candidates(bench))
+        programs = {name: bench.program(kernels) for name, kernels in lowered if kernels}
         with ThreadPoolExecutor() as compilers:
             images = {
-                m: compilers.submit(self._gpu.compiled, x.source) for m, x in linked.items() if x.functions
+                m: compilers.submit(self._gpu.compiled, x.source) for m, x in programs.items() if x.kernels
             }
 
-        def image(method: str) -> bytes:
-            return images[method].result() if method in images else b""
+        def built(method: str) -> tuple[Program, bytes]:
+            return programs[method], images[method].result() if method in images else b""
 
-        expected = trial.result(linked[PLAIN], image(PLAIN))
-        nans = trial.nans(linked[PLAIN], image(PLAIN))
+        expected, nans = bench.result(*built(PLAIN)), bench.nans(*built(PLAIN))
         times = {}
-        for method in linked:
+        for method in programs:
             with self._dropping(method, given):
-                times[method] = trial.seconds(linked[method], image(method))
+                times[method] = bench.seconds(*built(method))
         for method in sorted(times, key=times.__getitem__):
             with self._dropping(method, given):
                 if method != PLAIN:
-                    check(trial.result(linked[method], image(method)), expected, given.precision)
-                    check_nans(trial.nans(linked[method], image(method)), nans)
+                    check(bench.result(*built(method)), expected, given.precision)
+                    check_nans(bench.nans(*built(method)), nans)
                 return method
         return None
 
-    def _candidates(self, product: Product) -> Iterator[tuple[str, Sequence[Kernel] | None]]:
-        yield PLAIN, product.plain
+    def _candidates(self, bench: Measurement) -> Iterator[Method]:
+        product = bench.product()
+        yield Method(PLAIN, product.plainly)
         for tile in ranked(product.contractions[0], product.precision, self._gpu.shared_bytes)[:_TILES]:
-            yield tile.name(product.precision), product.on_the_core({}, tile)
-        for form, routine in self._routines(product, {}):
+            yield Method(tile.name(product.precision), partial(on_the_core, bench.product(), tile))
+        for form, routine in self._routines(product):
             if form.name(routine) not in self._barred:
-                yield form.name(routine), form.kernels(routine)
+                yield Method(form.name(routine), partial(form.kernels, routine))
 
-    def _routines(self, product: Product, copies: Copies) -> list[tuple[LibraryForm, Routine]]:
-        forms, found = list(library_forms(product, copies)), []
+    def _routines(self, product: Product) -> list[tuple[LibraryForm, Routine]]:
+        forms, found = list(library_forms(product)), []
         with self._gpu.current(), self._dropping("the libraries", product):
             for form in forms:
-                if form.problem:
-                    found += [(form, routine) for routine in self._libraries.routines(form.problem)]
+                if form.descriptor:
+                    found += [(form, routine) for routine in self.libraries.routines(form.descriptor)]
         return found
 
     @contextmanager
@@ -160,14 +169,14 @@ class Tuner:
 class Choices:
     """One plan's methods: those that are remembered, and the rule's for the rest, which are left `open`."""
 
-    def __init__(self, tuner: Tuner) -> None:
-        self._tuner = tuner
+    def __init__(self, autotuner: Autotuner) -> None:
+        self._autotuner = autotuner
         self.open: dict[tuple[str, ...], Product] = {}
 
-    def __call__(self, product: Product, copies: Copies) -> Sequence[Kernel]:
-        if product.work >= _LEAST_WORK:
-            if not (method := self._tuner.remembered(key := self._tuner.key(product))):
-                self.open.setdefault(key, product)
-            elif kernels := self._tuner.lowered(product, method, copies):
-                return kernels
-        return by_rule(product, copies)
+    def __call__(self, product: Product) -> Method | None:
+        if product.work < _LEAST_WORK:
+            return None
+        if method := self._autotuner.remembered(key := self._autotuner.key(product)):
+            return Method(method, partial(self._autotuner.lowered, product, method))
+        self.open.setdefault(key, product)
+        return None

@@ -1,44 +1,49 @@
-"""A GPU as a function sees it: with the precision that the function asked for."""
+"""A GPU as a function sees it: with the settings that the function was frozen with."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cuda.autotuner import Choices, Tuner
-from graphc.backends.cuda.generator import CudaGenerator, usable_precision
-from graphc.backends.program import Program
+from graphc.backends.cuda.autotuner import Autotuner, Choices
+from graphc.backends.cuda.generator import CudaGenerator, cuda_target
+from graphc.backends.device import Device, Planned
+from graphc.plan.target import Flags
 from graphc.runtime.cuda.executable import CudaExecutable
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.launcher import Launcher
-from graphc.runtime.cuda.memory import Reserve
-from graphc.settings import config
+from graphc.runtime.executable import Caller
+from graphc.runtime.program import Program
+
+_Planned = TypeVar("_Planned", bound=Planned)
 
 
-class CudaDevice:
-    language = "cuda"
-
-    def __init__(self, gpu: Gpu, tuner: Tuner, precision: str) -> None:
-        self.gpu, self._tuner, self.model = gpu, tuner, gpu.model
+class CudaDevice(Device):
+    def __init__(self, gpu: Gpu, autotuner: Autotuner, flags: Flags) -> None:
+        super().__init__(cuda_target(gpu.architecture, flags))
+        self.gpu, self.autotuner, self.model = gpu, autotuner, gpu.model
         self.name = self.memory = gpu.name
-        self._precision = usable_precision(precision, gpu.architecture)
+
+    def identity(self) -> Sequence[str]:
+        is_tuned = self.target.flags.tune_seconds is not None
+        return *super().identity(), *(self.autotuner.machine() if is_tuned else ())
 
     def capacity(self) -> int:
         with self.gpu.current():
             return int(self.gpu.driver.mem_get_info()[1])
 
-    def program(self, build: Callable[[Generator], Program], tune: bool = True) -> Program:
-        if config.tune == "off":
-            return build(CudaGenerator(self._precision))
-        program = build(CudaGenerator(self._precision, choices := Choices(self._tuner)))
-        if tune and self.gpu.nvcc and self._tuner.tune(choices.open):
-            return build(CudaGenerator(self._precision, Choices(self._tuner)))
-        return program
+    def plan(self, build: Callable[[Generator], _Planned], tune: bool = True) -> tuple[_Planned, bool]:
+        """With the remembered methods. If some are missing, they are tuned and it is made again."""
+        if (seconds := self.target.flags.tune_seconds) is None:
+            return build(CudaGenerator(self.target)), True
+        planned = build(CudaGenerator(self.target, choices := Choices(self.autotuner)))
+        if tune and self.gpu.nvcc and self.autotuner.tune(choices.open, self.target, planned.family, seconds):
+            planned = build(CudaGenerator(self.target, choices := Choices(self.autotuner)))
+        return planned, not choices.open
 
-    def load(self, program: Program, kept: dict[str, Any]) -> CudaExecutable:
+    def load(self, program: Program, caller: Caller) -> CudaExecutable:
         gpu = self.gpu
-        image = gpu.compiled(program.source) if program.functions else b""
+        image = gpu.compiled(program.source) if program.kernels else b""
         with gpu.current():
-            reserves = kept.setdefault(self.name, [Reserve(gpu.pool) for _ in program.outputs])
-            return CudaExecutable(gpu, program, Launcher(gpu, program, image and gpu.module(image)), reserves)
+            return CudaExecutable(gpu, Launcher(gpu, program, image, self.autotuner.libraries.find), caller)

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from graphc import cuda_templates
-from graphc.backends.codegen import NAME, Generator, pieces
+from graphc.backends.codegen import NAME, Generator
 from graphc.backends.cuda.horizontal_fusion import SmallMap, joined
-from graphc.backends.cuda.kernels import LibraryCall, LibraryLaunch, Staging, Tiled, Transpose
-from graphc.backends.cuda.products import Product
-from graphc.backends.cuda.staging import Copies
-from graphc.backends.cuda.tiles import PLAIN_SHARED_BYTES
+from graphc.backends.cuda.kernels import LibraryCall, Staging, Tiled, Transpose
+from graphc.backends.cuda.product import Product
+from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.vectors import Vectors
 from graphc.backends.printer import LARGEST_NARROW
-from graphc.backends.script import Item, Launch, Repeat
+from graphc.backends.script import Item, Launch
 from graphc.backends.spelling import storage_name
-from graphc.graph.sizes import Size, derived, product
+from graphc.graph.sizes import Size, atomic, ceil_div, hint, is_below, minimum, product, select
 from graphc.graph.types import itemsize
-from graphc.ops.conv import ConvOp
-from graphc.ops.matmul import MatMul
 from graphc.plan.expr import Buffer, Expr, Load, Store, walk
 from graphc.plan.index import Axis
 from graphc.plan.kernels import (
@@ -33,30 +30,30 @@ from graphc.plan.kernels import (
     Custom,
     Kernel,
     Lattice,
-    Loop,
     Map,
     Rows,
     Running,
     Scatter,
 )
 from graphc.plan.loops import Parallelism
-from graphc.plan.lowering import Anchor, Site
-from graphc.settings import config
+from graphc.plan.problems import Method, Problem
+from graphc.plan.target import Flags, Target
+from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
 _THREADS = 256
 _SMALL = 2**16  # elements, which keep the GPU busy for less time than their launch takes
 _STATE_BYTES = 24  # of shared memory, for each of CTC's states
 
-Choose = Callable[[Product, Copies], Sequence[Kernel]]
+Tuned = Callable[[Product], Method | None]
 
 
-def usable_precision(precision: str, architecture: str) -> str:
+def cuda_target(architecture: str, flags: Flags) -> Target:
     """Tensor cores take TF32 and bfloat16 from sm_80 on."""
-    return precision if int(architecture.removeprefix("sm_").rstrip("af")) >= 80 else "float32"
-
-
-def by_rule(product: Product, copies: Copies) -> Sequence[Kernel]:
-    return (product.suits_the_core() and product.on_the_core(copies)) or product.plainly()
+    is_old = architecture != "cuda" and int(architecture.removeprefix("sm_").rstrip("af")) < 80
+    precision = "float32" if is_old else flags.precision
+    return Target(
+        "cuda", architecture, Flags(precision, atomics=flags.atomics, tune_seconds=flags.tune_seconds)
+    )
 
 
 def _fit(extent: Size, options: tuple[int, ...]) -> int:
@@ -74,13 +71,15 @@ def _transpose_sides(k: Transpose) -> tuple[int, int]:
     return side(k.read.extent, k.written.extent), side(k.written.extent, k.read.extent)
 
 
-def _lanes_for(length: int) -> int:
+def _lanes_for(length: Size) -> Size:
     """Threads per row: about four elements each within a warp, and the whole block for a long row."""
-    return _THREADS if length > 1024 else min(32, 1 << (max(length - 1, 0) // 4).bit_length())
+    doublings = sum(lanes * is_below(4 * lanes, length) for lanes in (1, 2, 4, 8, 16))
+    return select(is_below(1024, length), _THREADS, 1 + doublings)
 
 
-def _owners_for(entries: int) -> int:
-    return min(251, entries // 4) | 1  # odd, so that targets at even spacing still spread out
+def _owners_for(entries: Size) -> Size:
+    """An odd number, so that targets at even spacing still spread out."""
+    return atomic(minimum(251, entries // 4) // 2 * 2 + 1)
 
 
 def _contiguous_along(axis: Axis, items: Iterable[Expr | Store]) -> bool:
@@ -88,7 +87,7 @@ def _contiguous_along(axis: Axis, items: Iterable[Expr | Store]) -> bool:
     for item in items:
         if isinstance(item, Load | Store) and axis in item.address.axes:
             terms = item.address.terms
-            return axis in min(terms, key=lambda term: abs(int(terms[term]))).axes
+            return axis in min(terms, key=lambda term: abs(hint(terms[term]))).axes
     return False
 
 
@@ -98,17 +97,15 @@ def _is_small(count: Size) -> bool:
 
 class CudaGenerator(Generator):
     templates = Path(cuda_templates.__file__).parent
-    language = "cuda"
     suffix = ".cu"
     unsigned_ranges = True
     parallelism = Parallelism(tasks=1024, elements=4096, columns=32, tiles=512, tile=96, depth=512)
 
-    def __init__(self, precision: str = "float32", choose: Choose = by_rule) -> None:
-        super().__init__()
-        self._precision, self._choose = precision, choose
-        self._copies: dict[int, Copies] = {}
+    def __init__(self, target: Target, tuned: Tuned | None = None) -> None:
+        super().__init__(target)
+        self._tuned = tuned
         self._has_tiles = False
-        self._most_items = 0  # of a user's template, which may have more than any tensor has elements
+        self._items: list[Size] = []  # of a user's template, which may have more than any tensor has elements
 
     @classmethod
     @cache
@@ -117,82 +114,74 @@ class CudaGenerator(Generator):
         paths = sorted([*cls.templates.glob("*.j2"), *cls.templates.glob("*.cuh")])
         return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
-    def index_bits(self, largest: int) -> int:
+    def source(self, counts: Sequence[Size]) -> str:
         # A GPU divides 64-bit integers slowly.
-        return 32 if max(largest, self._most_items) < LARGEST_NARROW else 64
+        is_narrow = all(count < LARGEST_NARROW for count in dict.fromkeys([*counts, *self._items]))
+        return self._module(index_bits=32 if is_narrow else 64, has_tiles=self._has_tiles)
 
-    def source(self, index_bits: int, **context: Any) -> str:
-        return super().source(index_bits, has_tiles=self._has_tiles)
-
-    def lower(self, anchor: Anchor, site: Site) -> Sequence[Kernel]:
-        if site.dtype != "float32" or not isinstance(site.node.op, MatMul | ConvOp):
-            return super().lower(anchor, site)
-        whole = Product(anchor, site, self._precision, config.atomics == "on")
-        # A loop's body may never run, so it has copies of its own.
-        copies = self._copies.setdefault(id(site.builder), {})
-        return self._choose(whole, copies) if whole.contractions else whole.plain
-
-    def loop(self, k: Loop) -> list[Item]:
-        """Weights that no step changes are staged before the first."""
-        fixed = k.unchanging
-        before = [kernel for kernel in k.body if isinstance(kernel, Staging) and kernel.sources <= fixed]
-        body = [kernel for kernel in k.body if not any(kernel is early for early in before)]
-        loop = Repeat(int(k.step.extent), k.cursors, self.script(body), k.stop)
-        return [Repeat(min(1, loop.count), k.cursors, self.script(before), None), loop] if before else [loop]
+    def methods(self, problem: Problem) -> Iterator[Method]:
+        product = Product(problem, self.target.flags)
+        if problem.dtype != "float32" or not product.contractions:
+            yield Method("direct", lambda: product.plain)
+            return
+        if tuned := self._tuned and self._tuned(product):
+            yield tuned
+        yield Method("the tile core", partial(on_the_core, product), int(product.suits_the_core()))
+        yield Method("the plain template", product.plainly)
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         return joined(script, self._together)
 
-    def launches(self, kernel: Kernel) -> Iterator[Launch]:
+    def launches(self, kernel: Kernel, unchanging: Set[Buffer]) -> Iterator[Launch]:
         match kernel:
             case Map():
                 yield self._map(kernel)
             case Staging():
-                yield from self.launches(kernel.copy)
+                yield from (replace(each, prepares=True) for each in self.launches(kernel.copy, unchanging))
             case Transpose(read=read, written=written):
                 sides = _transpose_sides(kernel)
-                blocks = pieces(read.extent, sides[0]) * pieces(written.extent, sides[1])
-                yield self._emit("transpose", kernel, blocks * int(kernel.batch.extent), sides=sides)
+                blocks = ceil_div(read.extent, sides[0]) * ceil_div(written.extent, sides[1])
+                yield self._emit("transpose", kernel, blocks * kernel.batch.extent, sides=sides)
             case Rows():
                 count = product(axis.extent for axis in kernel.axes)
-                lanes = derived(_lanes_for, kernel.length)
-                block = (int(lanes), _THREADS // int(lanes))
-                yield self._emit("rows", kernel, pieces(count, block[1]), block, count=count, lanes=lanes)
+                lanes = _lanes_for(kernel.length)
+                block = (lanes, _THREADS // lanes)
+                yield self._emit("rows", kernel, ceil_div(count, block[1]), block, count=count, lanes=lanes)
             case Columns():
-                blocks = pieces(kernel.kept.size, 32) * int(kernel.parts.axis.extent)
+                blocks = ceil_div(kernel.kept.size, 32) * kernel.parts.axis.extent
                 yield self._emit("columns", kernel, blocks, (32, _THREADS // 32))
             case Running():
                 yield self._emit(
-                    "running", kernel, pieces(kernel.lines.size * kernel.parts.axis.extent, _THREADS)
+                    "running", kernel, ceil_div(kernel.lines.size * kernel.parts.axis.extent, _THREADS)
                 )
             case Contraction():
                 yield self._contraction(kernel)
             case Tiled():
                 yield self._tiled(kernel)
             case LibraryCall():
-                yield LibraryLaunch.of(kernel)
+                yield kernel.launch()
             case Scatter():
-                owners = derived(_owners_for, kernel.entry.extent)
+                owners = _owners_for(kernel.entry.extent)
                 yield self._emit(
-                    "scatter", kernel, int(owners) * pieces(kernel.column.extent, 32), (32, 1), owners=owners
+                    "scatter", kernel, owners * ceil_div(kernel.column.extent, 32), (32, 1), owners=owners
                 )
             case Lattice():
-                wanted = _STATE_BYTES * int(2 * kernel.place.extent + 1)
+                wanted = _STATE_BYTES * (2 * kernel.place.extent + 1)
                 shared = wanted if wanted <= PLAIN_SHARED_BYTES else 0
-                launch = self._emit("ctc_lattice", kernel, int(kernel.example.extent), in_shared=bool(shared))
+                launch = self._emit("ctc_lattice", kernel, kernel.example.extent, in_shared=shared != 0)
                 yield replace(launch, shared_bytes=shared)
             case Custom():
-                self._most_items = max(self._most_items, int(kernel.item.extent))
+                self._items.append(kernel.item.extent)
                 yield self.custom(
-                    kernel, pieces(kernel.item.extent, _THREADS), (_THREADS, 1), THREADS=_THREADS
+                    kernel, ceil_div(kernel.item.extent, _THREADS), (_THREADS, 1), THREADS=_THREADS
                 )
 
     def _emit(
         self,
         template: str,
         kernel: Kernel,
-        blocks: int,
-        block: tuple[int, int] = (_THREADS, 1),
+        blocks: Size,
+        block: tuple[Size, Size] = (_THREADS, 1),
         **context: Any,
     ) -> Launch:
         return self.emit(template, kernel, blocks, block, THREADS=_THREADS, **context)
@@ -200,7 +189,9 @@ class CudaGenerator(Generator):
     def _map(self, k: Map) -> Launch:
         few = isinstance(k.span.size, int) and k.span.size < 4 * _THREADS
         vectors = None if few else Vectors.of(k.span.inner, k.stores)
-        launch = self._emit("map", k, pieces(k.span.size, _THREADS * (4 if vectors else 1)), vectors=vectors)
+        launch = self._emit(
+            "map", k, ceil_div(k.span.size, _THREADS * (4 if vectors else 1)), vectors=vectors
+        )
         small = _is_small(k.span.size) and all(_is_small(buffer.count) for buffer in launch.buffers)
         return SmallMap(**vars(launch)) if small else launch
 
@@ -262,5 +253,5 @@ class CudaGenerator(Generator):
         return replace(launch, method=k.method, shared_bytes=tile.shared_bytes)
 
 
-def _tiles(k: Contraction, rows: int, columns: int) -> int:
-    return int(k.jobs) * pieces(k.row.extent, rows) * pieces(k.column.extent, columns)
+def _tiles(k: Contraction, rows: int, columns: int) -> Size:
+    return k.jobs * ceil_div(k.row.extent, rows) * ceil_div(k.column.extent, columns)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphc.backends.cuda.libraries import Routine
+from graphc.backends.cuda.libraries import RoutineKey
 from graphc.backends.cuda.tiles import Tile, vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
 from graphc.backends.script import Launch
@@ -25,7 +25,7 @@ class Chunked:
     @classmethod
     def of(cls, value: Expr, side: Axis, depth: Axis, precision: str) -> Chunked | None:
         load, width = bare_load(value), vector_width(precision)
-        if not load or load.dtype != ("uint16" if precision == "bfloat16" else "float32"):
+        if not load or load.dtype != ("bfloat16" if precision == "bfloat16" else "float32"):
             return None
         if is_multiple(depth.extent, width) and is_wide(load, depth, width):
             return cls(load, True)
@@ -63,30 +63,23 @@ class Transpose(Native):
 
 @dataclass(frozen=True)
 class Staging(Native):
-    """A copy of an operand, made from `sources` alone. A loop that leaves those alone makes it once."""
+    """A copy of an operand, which is made only once if what it reads does not change."""
 
     copy: Kernel
-    sources: frozenset[Buffer]
 
 
 @dataclass(frozen=True)
 class LibraryCall(Native):
-    routine: Routine
+    key: RoutineKey
+    workspace_bytes: int
     left: Buffer
     right: Buffer
     result: Buffer
     bias: Buffer | None
     method: str
 
-
-@dataclass(frozen=True, kw_only=True)
-class LibraryLaunch(Launch):
-    call: LibraryCall
-    workspace: Buffer
-
-    @classmethod
-    def of(cls, call: LibraryCall) -> LibraryLaunch:
-        workspace = Buffer("uint8", call.routine.workspace_bytes)
-        buffers = [call.left, call.right, call.result, workspace, *filter(None, [call.bias])]
-        written = frozenset([call.result, workspace])
-        return cls("", buffers, [], 0, method=call.method, written=written, call=call, workspace=workspace)
+    def launch(self) -> Launch:
+        workspace = Buffer("uint8", self.workspace_bytes)
+        buffers = [self.left, self.right, self.result, workspace, *filter(None, [self.bias])]
+        written = frozenset([self.result, workspace])
+        return Launch("", buffers, [], 0, method=self.method, written=written, external=self.key)

@@ -1,94 +1,82 @@
-"""A product as a call of cuBLAS or cuDNN, with copies in front and the store hook behind where need be."""
+"""A product as a call of cuBLAS or cuDNN, with copies in front and the epilogue behind where need be."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 from graphc.backends.cuda.kernels import LibraryCall
-from graphc.backends.cuda.libraries import Convolution, Gemm, Routine
-from graphc.backends.cuda.products import Product, matrix_order, result_order
+from graphc.backends.cuda.libraries import Convolution, Gemm, Routine, RoutineKey
+from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.rearranging import rearranging
-from graphc.backends.cuda.staging import Copies, Stager, is_dense, mirror
+from graphc.backends.cuda.staging import Stager, matrix_order, mirror
 from graphc.backends.cuda.vectors import bare_load
 from graphc.graph.sizes import concrete, product
-from graphc.ops.conv import Conv, ConvGradInput, ConvGradWeights, ConvOp
-from graphc.plan.expr import Buffer, Call, Expr, Load, Named, flat_axis
+from graphc.plan.expr import Buffer, Expr, Load, flat_axis
 from graphc.plan.index import Position, flatten, probed
 from graphc.plan.kernels import Kernel
-from graphc.plan.lowering import Operand, Site
+from graphc.plan.operands import BiasEpilogue, Operand
+from graphc.plan.problems import ConvProblem, Problem
 
 
-@dataclass(frozen=True)
-class Epilogue:
-    """A store hook that a library can do itself."""
-
-    result: Buffer
-    bias: Buffer | None
+def _is_flipped(problem: Problem) -> bool:
+    return isinstance(problem, ConvProblem) and problem.kind == "weights" and problem.geometry.flip
 
 
-def _is_flipped(site: Site) -> bool:
-    return isinstance(site.node.op, ConvGradWeights) and site.node.op.geometry.flip
+def library_epilogue(problem: Problem) -> BiasEpilogue | None:
+    """The problem's epilogue, if a library can do it itself."""
+    simple = None if _is_flipped(problem) else problem.epilogue.as_bias(problem.result_order)
+    is_gradient = isinstance(problem, ConvProblem) and problem.kind != "forward"
+    return None if simple and simple.bias and is_gradient else simple
 
 
-def epilogue_of(site: Site) -> Epilogue | None:
-    order, (_, at), total = result_order(site), probed(site.shape), Named(site.dtype)
-    store, *others = site.store(at, total)
-    if others or _is_flipped(site) or not is_dense(store, at, site.shape, order):
-        return None
-    value, bias = store.value, None
-    if not isinstance(site.node.op, ConvGradInput | ConvGradWeights):
-        match value:
-            case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]):
-                if is_dense(load, (at[order[-1]],), (site.shape[order[-1]],), None):
-                    value, bias = x, load.buffer
-    return Epilogue(store.buffer, bias) if value is total else None
-
-
-def library_forms(product: Product, copies: Copies) -> Iterator[LibraryForm]:
+def library_forms(product: Product) -> Iterator[LibraryForm]:
     """With the bias in the call; and also without, since cuDNN then has more algorithms."""
-    yield LibraryForm(product, copies, fuse=True)
-    if (fused := epilogue_of(product.site)) and fused.bias:
-        yield LibraryForm(product, copies, fuse=False)
+    yield LibraryForm(product, fuse=True)
+    if (fused := library_epilogue(product.problem)) and fused.bias:
+        yield LibraryForm(product, fuse=False)
 
 
 class LibraryForm:
-    """`problem` is None if no library could take the product."""
+    """`descriptor` is None if no library could take the product."""
 
-    def __init__(self, of: Product, copies: Copies, fuse: bool) -> None:
-        self._site, self._precision, self._stager = of.site, of.precision, Stager(copies)
-        self._epilogue = epilogue_of(of.site) if fuse else None
+    def __init__(self, of: Product, fuse: bool) -> None:
+        self._problem = problem = of.problem
+        self._precision, self._stager = of.precision, Stager(problem.copies)
+        self._epilogue = library_epilogue(problem) if fuse else None
         self._operands: list[Buffer] = []
         self._bias = bool(self._epilogue and self._epilogue.bias)
-        op = of.site.node.op
-        self.problem: Convolution | Gemm | None = None
+        self.descriptor: Convolution | Gemm | None = None
         # A routine is checked at one size, and at another it may be a different algorithm, or refuse.
-        if all(isinstance(n, int) for x in of.site.inputs[:2] for n in (*x.shape, *of.site.shape)):
-            self.problem = self._convolution(op) if isinstance(op, ConvOp) else self._gemm()
+        if all(isinstance(n, int) for n in (*problem.left.shape, *problem.right.shape, *problem.shape)):
+            self.descriptor = self._convolution(problem) if isinstance(problem, ConvProblem) else self._gemm()
 
     def name(self, routine: Routine) -> str:
         return f"{routine.name} with its bias" if self._bias else routine.name
 
     def kernels(self, routine: Routine, remark: str = "") -> list[Kernel]:
-        site, order = self._site, result_order(self._site)
-        fused = self._epilogue or Epilogue(Buffer(site.dtype, product(site.shape)), None)
-        left, right = self._operands
-        call = LibraryCall(routine, left, right, fused.result, fused.bias, self.name(routine) + remark)
+        problem, shape = self._problem, self._problem.shape
+        result, bias = self._epilogue or (Buffer(problem.dtype, product(shape)), None)
+        assert self.descriptor
+        key, (left, right) = RoutineKey(self.descriptor, routine.name), self._operands
+        call = LibraryCall(
+            key, routine.workspace_bytes, left, right, result, bias, self.name(routine) + remark
+        )
 
         def read(at: Position) -> Expr:
-            at = mirror(at, site.shape) if _is_flipped(site) else at
-            return Load(site.dtype, fused.result, flatten(at, site.shape, order))
+            at = mirror(at, shape) if _is_flipped(problem) else at
+            return Load(problem.dtype, result, flatten(at, shape, problem.result_order))
 
-        hook = [] if self._epilogue else [rearranging(site.shape, read, site.store)]
-        return [*self._stager.commit(), call, *hook]
+        after = [] if self._epilogue else [rearranging(shape, read, problem.epilogue.stores)]
+        return [*self._stager.commit(), call, *after]
 
     def _gemm(self) -> Gemm | None:
-        a, b = self._site.inputs
+        a, b = self._problem.left, self._problem.right
         left, right = self._strides(a), self._strides(b)
         if not (left and right):
             return None
-        batch, rows, columns, depth = concrete((product(a.shape[:-2]), *self._site.shape[-2:], a.shape[-1]))
+        batch, rows, columns, depth = concrete(
+            (product(a.shape[:-2]), *self._problem.shape[-2:], a.shape[-1])
+        )
         dtype = "bfloat16" if self._precision == "bfloat16" else "float32"
         return Gemm(batch, rows, columns, depth, left, right, dtype, self._precision == "tf32", self._bias)
 
@@ -108,24 +96,18 @@ class LibraryForm:
         apart = (column == 1 and row >= columns) or (row == 1 and column >= rows)
         return (each, row, column) if apart and each >= 0 else None
 
-    def _convolution(self, op: ConvOp) -> Convolution | None:
+    def _convolution(self, problem: ConvProblem) -> Convolution | None:
         """Under bfloat16 it runs in TF32, since cuDNN would round its results to bfloat16 as well."""
-        site, geometry = self._site, op.geometry
-        (a, b), result = (concrete(x.shape) for x in site.inputs[:2]), concrete(site.shape)
-        kind: Literal["forward", "images", "weights"]
-        if isinstance(op, Conv):
-            kind, images, filters, maps = "forward", a, b, result
-        elif isinstance(op, ConvGradInput):
-            kind, images, filters, maps = "images", result, a, b
-        else:
-            kind, images, filters, maps = "weights", a, result, b
+        kind, geometry, operands = problem.kind, problem.geometry, (problem.left, problem.right)
+        (a, b), result = (concrete(x.shape) for x in operands), concrete(problem.shape)
+        roles = {"forward": (a, b, result), "images": (result, a, b), "weights": (a, result, b)}
+        images, filters, maps = roles[kind]
         pads = geometry.pads(filters[2:])
         if any(low != high for low, high in pads):
             return None
-        is_filters = (isinstance(op, ConvGradInput), isinstance(op, Conv))
         self._operands = [
-            self._stager.dense(x, result_order(site), flip=geometry.flip and flips)
-            for x, flips in zip(site.inputs, is_filters, strict=False)
+            self._stager.dense(x, problem.result_order, flip=geometry.flip and is_filters)
+            for x, is_filters in zip(operands, (kind == "images", kind == "forward"), strict=True)
         ]
         return Convolution(
             kind,

@@ -5,22 +5,20 @@ Most feature maps already are. The rest, and all filters, get a copy, which the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.backends.cuda.kernels import Staging
 from graphc.backends.cuda.rearranging import rearranging
 from graphc.backends.cuda.tiles import vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
+from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.sizes import Shape, Size, ceil_div, is_multiple, product
-from graphc.graph.variable import Variable
-from graphc.ops.shape import DimShuffle
 from graphc.plan.expr import Buffer, Call, Expr, Load, Store, both, cast, in_range, walk, where
 from graphc.plan.index import Index, Position, flatten, probed
 from graphc.plan.kernels import Kernel
-from graphc.plan.lowering import Operand
-
-Copies = dict[Hashable, Buffer]
+from graphc.plan.operands import Operand, is_dense
+from graphc.plan.problems import Copies
 
 
 def _through(x: Operand, shape: Shape, read: Callable[[Position, Expr | None], Expr]) -> Operand:
@@ -60,18 +58,11 @@ def mirror(at: Position, shape: Shape) -> Position:
     return (*at[:2], *(index * -1 + (size - 1) for index, size in zip(at[2:], shape[2:], strict=True)))
 
 
-def unshuffled(x: Variable) -> tuple[Variable, list[int]]:
-    """What `x` is a transposition of, and which axis of `x` each axis of that is."""
-    op = x.owner.op if x.owner else None
-    if x.owner and isinstance(op, DimShuffle) and len(op.kept) == x.ndim == x.owner.inputs[0].ndim:
-        return x.owner.inputs[0], list(map(op.order.index, range(x.ndim)))
-    return x, list(range(x.ndim))
-
-
-def is_dense(access: Load | Store, at: Position, shape: Shape, order: Sequence[int] | None) -> bool:
-    condition = access.guard if isinstance(access, Load) else access.when
-    plain = access.buffer.aligned and access.buffer.dtype == "float32" and not condition
-    return plain and access.address == flatten(at, shape, order)
+def matrix_order(x: Operand) -> list[int]:
+    """That of its lines in memory, or else row-major before any transposition."""
+    *lead, rows, columns = range(len(x.shape))
+    inner = x.memory_order(x.untransposed()[1])[-1:]
+    return [*lead, columns, rows] if inner == [rows] else [*lead, rows, columns]
 
 
 @dataclass(frozen=True)
@@ -124,12 +115,16 @@ class Stager:
         if precision != "bfloat16" and load and load.dtype == "float32" and is_wide(load, axes[inner], width):
             return x
         pitch = whole_vectors(product(x.shape[axis] for axis in order[-line:]), 2 * width)
-        form = _Form(x.shape, tuple(order), "uint16" if precision == "bfloat16" else "float32", line, pitch)
+        form = _Form(x.shape, tuple(order), "bfloat16" if precision == "bfloat16" else "float32", line, pitch)
         buffer = self._copy(x, form, groups)
 
         def read(at: Position, when: Expr | None) -> Expr:
             load = Load(buffer.dtype, buffer, form.address(at), when)
-            return Call("float32", "from_bfloat16", [load]) if precision == "bfloat16" else load
+            return (
+                load
+                if (wide := DTYPE_TABLE[load.dtype].compute) == load.dtype
+                else Call(wide, "from_bfloat16", [load])
+            )
 
         return _through(x, x.shape, read)
 
@@ -144,7 +139,7 @@ class Stager:
         sources = frozenset(
             item.buffer for item in walk([x.at(probed(x.shape)[1])]) if isinstance(item, Load)
         )
-        root, axes = unshuffled(x.variable)
+        root, axes = x.untransposed()
         layout = tuple((axes.index(axis), form.shape[axis]) for axis in form.order)
         key = (root, sources, layout, form.dtype, form.line, form.pitch, groups, flip)
         if not (buffer := self._made.get(key) or self._new.get(key)):
@@ -155,5 +150,5 @@ class Stager:
                 stored = value if form.dtype == "float32" else Call(form.dtype, "to_bfloat16", [value])
                 return [Store(buffer, form.address(at), stored)]
 
-            self._kernels.append(Staging(rearranging(x.shape, x.at, write), sources))
+            self._kernels.append(Staging(rearranging(x.shape, x.at, write)))
         return buffer

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from graphc.graph.sizes import typical
 from graphc.plan.kernels import Contraction
+from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
-PLAIN_SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
 _PROCESSORS = 128
 
 

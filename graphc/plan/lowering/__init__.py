@@ -2,7 +2,6 @@
 
 from graphc.plan.lowering import (
     contraction,
-    conv_grad_input,
     ctc,
     indexing,
     normalisation,
@@ -13,16 +12,14 @@ from graphc.plan.lowering import (
     softmax,
     templated,
 )
-from graphc.plan.lowering.registry import Access, Anchor, Formula, Operand, Site, lowering_of
+from graphc.plan.lowering.registry import Access, Anchor, Formula, Site, lowering_of
 
 __all__ = [
     "Access",
     "Anchor",
     "Formula",
-    "Operand",
     "Site",
     "contraction",
-    "conv_grad_input",
     "ctc",
     "indexing",
     "lowering_of",

@@ -55,7 +55,7 @@ def ctc(op: CTC, site: Site) -> list[Kernel]:
         first_state=Buffer("int32", batch * symbols),
         next_state=Buffer("int32", batch * states),
         live_frames=Buffer("int32", batch),
-        by_symbol=Buffer(site.dtype, batch * frames * symbols) if int(symbols) <= _FEW_SYMBOLS else None,
+        by_symbol=Buffer(site.dtype, batch * frames * symbols) if symbols <= _FEW_SYMBOLS else None,
     )
     assert site.failed
     lattice = Lattice(

@@ -10,7 +10,7 @@ from graphc.plan.expr import Buffer, Load, Store
 from graphc.plan.index import flatten, probed
 from graphc.plan.kernels import Map
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Operand
+from graphc.plan.operands import Operand
 
 
 class Stored(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from graphc.graph.sizes import Shape, Size, product, varying
+from graphc.graph.sizes import Shape, Size, argument, equal, is_below, product
 from graphc.graph.variable import Apply
 from graphc.ops import indexing as ops
 from graphc.ops.shape import Join
@@ -27,7 +27,9 @@ from graphc.plan.expr import (
 from graphc.plan.index import Index, Position, flatten
 from graphc.plan.kernels import Kernel, Scatter
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Access, Operand, Site, anchor, formula
+from graphc.plan.lowering.registry import Access, Site, anchor, formula
+from graphc.plan.operands import Operand
+from graphc.plan.problems import Method, choose
 
 _MOST_SPECIALISED_PARTS = 8
 
@@ -93,7 +95,7 @@ def read_slice(op: ops.Slice, at: Position, shape: Shape, x: Operand, *bounds: O
 def write_slice(
     op: ops.SetSlice, at: Position, shape: Shape, x: Operand, y: Operand, *bounds: Operand
 ) -> Expr:
-    if int(product(y.shape)) == 0:
+    if equal(product(y.shape), 0):
         return x.at(at)
     position: list[Index] = []
     conditions: list[Expr | None] = []
@@ -125,7 +127,7 @@ def join(op: Join, site: Site) -> list[Kernel]:
     start: Size = 0
     for number, part in enumerate(site.inputs):
         # With the offset as an argument, a long list of like parts compiles to one kernel.
-        offset = varying(number, int(start)) if len(site.inputs) > _MOST_SPECIALISED_PARTS else start
+        offset = argument(number, start) if len(site.inputs) > _MOST_SPECIALISED_PARTS else start
         kernels.append(map_kernel(part.shape, site.order, partial(stores, part, offset)))
         start += part.shape[op.axis]
     return kernels
@@ -147,11 +149,11 @@ def checked_index(value: Expr, size: Size, from_the_end: bool = True) -> tuple[I
 
 
 def _lookup(indices: Sequence[Operand], at: Position, shape: Shape) -> tuple[Position, Expr]:
-    longest = [max(map(int, lengths)) for lengths in zip(*(index.shape for index in indices), strict=True)]
+    longest = [max(lengths) for lengths in zip(*(index.shape for index in indices), strict=True)]
 
     def broadcast(index: Operand) -> Expr:
         return index.at(
-            [i if int(n) == m else Index() for i, n, m in zip(at, index.shape, longest, strict=True)]
+            [i if equal(n, m) else Index() for i, n, m in zip(at, index.shape, longest, strict=True)]
         )
 
     checked = [checked_index(broadcast(index), size) for index, size in zip(indices, shape, strict=False)]
@@ -172,9 +174,17 @@ def gather(op: ops.Gather, site: Site) -> list[Kernel]:
 
 @anchor(ops.Scatter, Access.ONCE, has_hook=False, checks_data=True)
 def scatter(op: ops.Scatter, site: Site) -> list[Kernel]:
+    wide, entries = op.wide_dtype(site.dtype), product(site.inputs[1].shape[: len(site.inputs[2].shape)])
+    many = 0 if wide == site.dtype else is_below(ops.MOST_NARROW_TERMS, entries)
+    kernels = partial(_scatter, op, site)
+    return choose(
+        [Method(wide, partial(kernels, wide), many), Method(site.dtype, partial(kernels, site.dtype))]
+    )
+
+
+def _scatter(op: ops.Scatter, site: Site, dtype: str) -> list[Kernel]:
     x, y, *indices = site.inputs
     rank, indexed = len(indices[0].shape), x.shape[: len(indices)]
-    dtype = op.accumulator(site.dtype, int(product(y.shape[:rank])))
     sums = None if dtype == site.dtype else Buffer(dtype, product(site.shape))
 
     def in_sums(at: Position) -> Index:
@@ -184,7 +194,7 @@ def scatter(op: ops.Scatter, site: Site) -> list[Kernel]:
         return [Store(sums, in_sums(at), cast(value, dtype))] if sums else site.store(at, value)
 
     kernels: list[Kernel] = [map_kernel(site.shape, site.order, lambda at: stores(at, x.at(at)))]
-    if int(product(y.shape)) != 0:
+    if not equal(product(y.shape), 0):
         entry, which = flat_axis("entry", y.shape[:rank])
         column, rest = flat_axis("column", y.shape[rank:])
         target, _ = _lookup(indices, which, indexed)

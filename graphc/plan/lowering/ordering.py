@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from graphc.graph.sizes import Size, product, varying
+from graphc.graph.sizes import Size, argument, product
 from graphc.ops.ordering import Argsort, SearchSorted
 from graphc.plan.expr import Buffer, Expr, Load, Store, as_index, bisect, call, integer, where
 from graphc.plan.index import Index, Position, flatten
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Access, Operand, Site, anchor, formula
+from graphc.plan.lowering.registry import Access, Site, anchor, formula
+from graphc.plan.operands import Operand
 
 
 def _below(a: Expr, b: Expr) -> Expr:
@@ -75,11 +76,11 @@ def argsort(op: Argsort, site: Site) -> list[Kernel]:
 
     runs = pair()
     kernels: list[Kernel] = [map_kernel(site.shape, order, partial(begin, runs))]
-    for doublings in range(max(1, (int(length) - 1).bit_length())):
+    run = 1
+    while run == 1 or run < length:
         source, runs = runs, pair()
-        kernels.append(
-            map_kernel(site.shape, order, partial(merge, source, runs, varying("run", 2**doublings)))
-        )
+        kernels.append(map_kernel(site.shape, order, partial(merge, source, runs, argument("run", run))))
+        run *= 2
     return [
         *kernels,
         map_kernel(site.shape, order, lambda at: site.store(at, load(runs[1], at, at[op.axis]))),

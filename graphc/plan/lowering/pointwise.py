@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphc.graph.sizes import Shape, concrete
+from graphc.graph.sizes import Shape, equal
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply
 from graphc.ops.checks import Check, Lengths
@@ -14,7 +14,8 @@ from graphc.plan.expr import Expr, Literal, Span, Store, call, cast, flat_axis, 
 from graphc.plan.index import Index, Position, flatten, unflatten
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Access, Operand, Site, anchor, formula
+from graphc.plan.lowering.registry import Access, Site, anchor, formula
+from graphc.plan.operands import Operand
 
 _ARITHMETIC = {"add", "sub", "mul", "true_div", "neg", "abs", "sqr", "maximum", "minimum", "clip", "switch"}
 _ARITHMETIC |= {"inv", "sqrt", "rectify", "rectify_grad"}  # no slower than a division
@@ -59,12 +60,12 @@ def lengths(op: Lengths, site: Site) -> list[Kernel]:
 
 @formula(Stretch, Access.REPEATED)
 def stretch(op: Stretch, at: Position, shape: Shape, x: Operand, *sizes: Operand) -> Expr:
-    return x.at([i if int(n) == int(m) else Index() for i, n, m in zip(at, x.shape, shape, strict=True)])
+    return x.at([i if equal(n, m) else Index() for i, n, m in zip(at, x.shape, shape, strict=True)])
 
 
 @formula(Unstretch, Access.ONCE)
 def unstretch(op: Unstretch, at: Position, shape: Shape, g: Operand, *sizes: Operand) -> Expr:
-    summed = [axis for axis, size in enumerate(shape) if int(size) != int(g.shape[axis])]
+    summed = [axis for axis, size in enumerate(shape) if not equal(size, g.shape[axis])]
     if not summed:
         return g.at(at)
     cell, along = flat_axis("cell", [g.shape[axis] for axis in summed])
@@ -74,7 +75,7 @@ def unstretch(op: Unstretch, at: Position, shape: Shape, g: Operand, *sizes: Ope
 
 @formula(Spare, Access.ONCE)
 def spare(op: Spare, at: Position, shape: Shape, x: Operand, steps: Operand) -> Expr:
-    return x.at(at) if concrete(shape) == concrete(x.shape) else Literal(x.variable.dtype, 0)
+    return x.at(at) if all(map(equal, shape, x.shape)) else Literal(x.variable.dtype, 0)
 
 
 def _shuffled(op: DimShuffle, at: Position, before: Shape, after: Shape) -> Position:

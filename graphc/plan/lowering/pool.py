@@ -5,15 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from graphc.graph.sizes import Shape, Size, ceil_div, product
+from graphc.graph.sizes import Shape, ceil_div, equal, product
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply
 from graphc.ops.pool import MaxPool, MaxPoolGrad, MaxPoolSelect, PoolOp, SumPool, SumPoolGrad, Windows
 from graphc.ops.switches import AtSwitches, Switches, Unpool
 from graphc.ops.windows import WindowCells
-from graphc.plan.expr import Expr, Literal, as_index, both, call, cast, fold_window, in_range, integer, where
+from graphc.plan.expr import (
+    Expr,
+    Literal,
+    both,
+    call,
+    cast,
+    fold_window,
+    in_range,
+    integer,
+    nearest,
+    where,
+)
 from graphc.plan.index import Index, Position, flatten
-from graphc.plan.lowering.registry import Access, Operand, formula
+from graphc.plan.lowering.registry import Access, formula
+from graphc.plan.operands import Operand
 
 
 def _never(node: Apply) -> bool:
@@ -24,11 +36,6 @@ def _by_overlap(node: Apply, position: int) -> Access:
     assert isinstance(node.op, PoolOp)
     overlap = any(size > stride for size, stride, _ in node.op.windows.axes())
     return Access.REPEATED if overlap else Access.ONCE
-
-
-def nearest(index: Index, size: Size, inside: Expr | None) -> Index:
-    """The nearest position in the axis. Loads from it need no guard, which keeps them vectorisable."""
-    return as_index(call("clip", integer(index), integer(0), integer(size - 1)), size) if inside else index
 
 
 def _or_nan(holds: Expr | None, value: Expr) -> Expr:
@@ -74,7 +81,7 @@ def _over_windows(
 ) -> Expr:
     """Sum over the windows near the cell at `at`. `body` gets one, whether it holds that, and the switch."""
     rank = windows.rank
-    if int(product(pooled)) == 0:
+    if equal(product(pooled), 0):
         return Literal(dtype, 0)
 
     def visit(back: Position) -> Expr:

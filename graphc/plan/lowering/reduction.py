@@ -27,14 +27,15 @@ from graphc.plan.expr import (
 from graphc.plan.index import Axis, Index, Position, row_major
 from graphc.plan.kernels import Kernel, Map, Rows, Running
 from graphc.plan.loops import Probe, cut, reduction_kernels, single
-from graphc.plan.lowering.registry import Access, Operand, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.operands import Operand
 
 
 @anchor(Reduce, Access.ONCE)
 def reduce(op: Reduce, site: Site) -> list[Kernel]:
     (x,) = site.inputs
     dtype = op.accumulator(x.variable.dtype)
-    fixed = site.fixed_inputs()[0].at if dtype in FLOATS and op.combine in ("add", "mul") else None
+    rounds = dtype in FLOATS and op.combine in ("add", "mul")
 
     def read(at: Position) -> Expr:
         return cast(x.at(at), dtype)
@@ -44,7 +45,7 @@ def reduce(op: Reduce, site: Site) -> list[Kernel]:
             value /= cast(integer(product(x.shape[axis] for axis in op.axes)), dtype)
         return site.store(at, value)
 
-    return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, store, site.device, fixed)
+    return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, store, site.device, rounds)
 
 
 @anchor(Cumulative, Access.REPEATED)

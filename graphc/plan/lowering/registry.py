@@ -8,12 +8,13 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from graphc.graph.op import Op
-from graphc.graph.sizes import Shape, Size
-from graphc.graph.variable import Apply, Variable
-from graphc.plan.expr import Buffer, Expr, Literal, Store, both
+from graphc.graph.sizes import Shape
+from graphc.graph.variable import Apply
+from graphc.plan.expr import Buffer, Expr, Literal, Store
 from graphc.plan.index import Index, Position
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import Parallelism
+from graphc.plan.operands import Operand
 
 if TYPE_CHECKING:
     from graphc.plan.steps import StepBuilder
@@ -28,25 +29,6 @@ class Access(Enum):
     REPEATED = auto()
 
 
-@dataclass(frozen=True)
-class Operand:
-    """An input, whose elements are expressions: `x.at(position)`."""
-
-    variable: Variable
-    shape: Shape
-    order: Sequence[int]  # of its axes, outermost first, in which it is best visited
-    size: Size | None  # its value, if it is arithmetic on shapes
-    reader: Callable[[Variable, Position, Expr | None], Expr]
-    guard: Expr | None
-
-    def at(self, position: Sequence[Index] = (), when: Expr | None = None) -> Expr:
-        """Where `when` is false the position may be out of range, and the result is not to be used."""
-        clamped = tuple(
-            Index() if size == 1 else index for index, size in zip(position, self.shape, strict=True)
-        )
-        return self.reader(self.variable, clamped, both(self.guard, when))
-
-
 class StoreHook(Protocol):
     def __call__(self, at: Position, value: Expr, output: int = 0) -> list[Store]: ...
 
@@ -58,14 +40,12 @@ class Site:
     node: Apply
     builder: StepBuilder
     inputs: Sequence[Operand]
-    fixed_inputs: Callable[[], Sequence[Operand]]  # with every size compiled in; only to look at
     shape: Shape
     order: Sequence[int]
     dtype: str
     device: Parallelism
     store: StoreHook
     failed: Buffer | None
-    adds: bool = False  # the hook adds atomically, so the parts of a sum need no combining
 
     def fail(self, when: Expr) -> Store:
         """Marks the call as failed. Kernels go on, so they must still stay within their buffers."""

@@ -11,7 +11,8 @@ from graphc.plan.kernels import Kernel, Rows
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.indexing import checked_index
 from graphc.plan.lowering.reduction import RowLoop
-from graphc.plan.lowering.registry import Access, Operand, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.operands import Operand
 
 
 class SoftmaxRow(RowLoop):
@@ -57,7 +58,7 @@ def pick(op: Pick, site: Site) -> list[Kernel]:
 def cross_entropy(op: SoftmaxCrossEntropy, site: Site) -> list[Kernel]:
     x, labels = site.inputs
     (rows, classes), (labelled,) = x.shape, labels.shape
-    row = SoftmaxRow(replace(x, shape=(labelled if int(labelled) < int(rows) else rows, classes)), 1)
+    row = SoftmaxRow(replace(x, shape=(labelled if labelled < rows else rows, classes)), 1)
     label, bad = checked_index(labels.at(row.row_at), classes, op.as_index)
     cost = call("neg", row.log_probability(x.at([*row.row_at, label])))
     stores = [site.fail(bad), *site.store(row.row_at, cost)]

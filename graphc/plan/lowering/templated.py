@@ -8,7 +8,8 @@ from graphc.plan.expr import Buffer
 from graphc.plan.index import Axis
 from graphc.plan.kernels import Custom, Kernel
 from graphc.plan.lowering.dense import already_dense, dense_copy
-from graphc.plan.lowering.registry import Access, Operand, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.operands import Operand
 
 
 @anchor(Templated, Access.REPEATED, has_hook=False)

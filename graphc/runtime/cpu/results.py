@@ -8,7 +8,7 @@ from collections import deque
 import numpy as np
 
 from graphc.graph.types import Array
-from graphc.plan.memory import ALIGNMENT
+from graphc.runtime.executable import ALIGNMENT
 
 LARGE = 2**18  # bytes; the allocator itself reuses smaller blocks
 

@@ -1,14 +1,13 @@
 """What a run needs beside its arena, and would not fit on a thread's stack, which may be as small as 64 KiB.
 
-A workspace begins with the scratch of the calling thread's tasks. runtime.c keeps its tables after that.
+A workspace begins with the scratch of the calling thread's tasks. The runtime keeps its tables after that.
 """
 
 from __future__ import annotations
 
 from graphc.graph.types import Array
 from graphc.runtime.cpu.results import aligned_bytes
-
-SCRATCH_BYTES = 640 * 2**10  # for each thread. The templates assert that it is enough.
+from graphc.runtime.library import SCRATCH_BYTES
 
 # All functions share them, so that the scratch stays in cache.
 idle: list[Array] = []

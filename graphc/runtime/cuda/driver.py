@@ -1,4 +1,4 @@
-"""The few driver calls that PyCUDA lacks: graphs, and streams that it did not make."""
+"""The few driver calls that PyCUDA lacks: graphs, streams that it did not make, and kernels' handles."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from typing import Any
 from graphc.graph.errors import DeviceError
 from graphc.toolchain.toolkit import Version
 
+PLAIN_SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
+_MOST_DYNAMIC_SHARED_BYTES = 8  # a function's attribute
 _OUT_OF_MEMORY = 2
 _FAULTS = {700, 702, 710, *range(714, 720)}  # of a kernel, after which the context refuses all work
 _RELAXED = 2  # a capture mode in which memory may be freed meanwhile, as the garbage collector does
@@ -22,13 +24,21 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def call(function: str, *arguments: Any) -> None:
-    if status := getattr(_library(), function)(*arguments):
+def function(name: str) -> Any:
+    return getattr(_library(), name)
+
+
+def call(name: str, *arguments: Any) -> None:
+    check(name, function(name)(*arguments))
+
+
+def check(name: str, status: int) -> None:
+    if status:
         _library().cuGetErrorString(status, byref(text := c_char_p()))
         said = (text.value or b"unknown").decode(errors="replace")
         advice = "; a kernel failed, and this process cannot use the GPU again" if status in _FAULTS else ""
         kind = MemoryError if status == _OUT_OF_MEMORY else DeviceError
-        raise kind(f"{function} failed with CUDA error {status} ({said}){advice}")
+        raise kind(f"{name} failed with CUDA error {status} ({said}){advice}")
 
 
 def driver_version() -> Version:
@@ -44,6 +54,23 @@ def gpu_count() -> int:
         call("cuInit", 0)
         call("cuDeviceGetCount", byref(count))
     return max(1, count.value)
+
+
+class Module:
+    """Loaded code. PyCUDA's own keeps its kernels' handles to itself, and the runtime launches by those."""
+
+    def __init__(self, image: bytes) -> None:
+        self._handle = c_void_p()
+        call("cuModuleLoadData", byref(self._handle), image)
+
+    def kernel(self, name: str, shared_bytes: int) -> int:
+        call("cuModuleGetFunction", byref(handle := c_void_p()), self._handle, name.encode())
+        if shared_bytes > PLAIN_SHARED_BYTES:
+            call("cuFuncSetAttribute", handle, _MOST_DYNAMIC_SHARED_BYTES, shared_bytes)
+        return handle.value or 0
+
+    def close(self) -> None:
+        call("cuModuleUnload", self._handle)
 
 
 class Graph:

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from graphc.graph.errors import DeviceError
-from graphc.runtime.cuda.driver import Graph, call, driver_version
+from graphc.runtime.cuda.driver import Graph, Module, call, driver_version
 from graphc.runtime.cuda.lifetimes import ExitGuard, Keeper, never_destroy
 from graphc.runtime.cuda.memory import MemoryPool, Workspace
 from graphc.toolchain.nvcc import NO_NVCC, compile_image, find_nvcc
@@ -111,23 +111,23 @@ class Gpu:
     def compiled(self, source: str) -> bytes:
         return compile_image(self.nvcc, source, self.architecture)
 
-    def module(self, image: bytes) -> Any:
-        """It stays loaded at least while it, or one of its functions, is held."""
+    def module(self, image: bytes) -> Module:
+        """It stays loaded at least while it is held."""
         if image not in self._modules:
-            self._modules.drop_unused()
+            for unused in self._modules.drop_unused():
+                unused.close()
             try:
                 self._load(image)
-            except self.driver.MemoryError:
+            except MemoryError:
                 self.pool.release()
                 self._load(image)
-        return self._modules[image]
+        module: Module = self._modules[image]
+        return module
 
     def _load(self, image: bytes) -> None:
         try:
-            self._modules[image] = self.driver.module_from_buffer(image)
-        except self.driver.MemoryError:
-            raise
-        except self.driver.Error as error:
+            self._modules[image] = Module(image)
+        except DeviceError as error:
             self.wait()  # an earlier kernel's fault is the likelier cause, and this reports it
             raise DeviceError(
                 f"{self.name} cannot load code for {self.architecture} ({error}). {self.nvcc or 'nvcc'} is "

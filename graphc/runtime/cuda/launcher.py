@@ -1,110 +1,73 @@
-"""Queueing a script's launches on a stream."""
+"""Queueing a Program's script on a stream, through the runtime."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import ctypes
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from ctypes import POINTER, c_bool, c_int64, c_void_p
+from functools import cache
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from graphc.backends.cuda.kernels import LibraryLaunch
-from graphc.backends.cuda.tiles import PLAIN_SHARED_BYTES
-from graphc.backends.program import Linked
-from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.errors import DeviceError
+from graphc.runtime.cuda import driver
 from graphc.runtime.cuda.gpu import Gpu
+from graphc.runtime.executable import Tables
+from graphc.runtime.library import DETAIL, DRIVER_FAILED, EXTERNAL_FAILED, GRID_TOO_LARGE, library
+from graphc.runtime.program import Program
 
-_Action = Callable[[list[int], Any], None]  # queues work, given the address of each base and a stream
-_MOST_RECORDED = 50_000  # launches
+# Queues a library's routine, given the stream and the addresses of its buffers.
+External: TypeAlias = Callable[[int, Sequence[int]], None]
+_CALLBACK = ctypes.CFUNCTYPE(c_bool, c_int64, POINTER(c_int64), c_void_p)
 
 
-def can_be_recorded(script: Sequence[Item]) -> bool:
-    """A loop that can stop early asks the device after each step, and a very long one makes a huge graph."""
-
-    def launches(items: Sequence[Item]) -> float:
-        loops = [item for item in items if isinstance(item, Repeat)]
-        return len(items) + sum(np.inf if loop.stop else loop.count * launches(loop.body) for loop in loops)
-
-    return launches(script) <= _MOST_RECORDED
+@cache
+def _queue() -> Any:
+    library().graphc_start_cuda(driver.function("cuLaunchKernel"), driver.function("cuMemcpyDtoH_v2"))
+    return library().graphc_python_queue_cuda
 
 
 class Launcher:
-    def __init__(self, gpu: Gpu, linked: Linked, module: Any) -> None:
-        self._gpu, self._linked, self._module = gpu, linked, module
-        self._run = self._prepare(linked.script)
+    """Make and use it while the GPU is current."""
 
-    def __call__(self, given: Sequence[int], stream: Any) -> None:
-        """`given` holds the bases before the cursors'. A stream of None is the default one."""
-        self._run([*given, *[0] * (self._linked.bases - len(given))], stream)
+    def __init__(
+        self, gpu: Gpu, program: Program, image: bytes, find: Callable[[Hashable], External]
+    ) -> None:
+        self.program, self._gpu, self._queue = program, gpu, _queue()
+        self._module = gpu.module(image) if program.kernels else None
+        self.kernels = array("q")
+        for name, kernel in program.kernels.items():
+            assert self._module
+            self.kernels.append(self._module.kernel(name, kernel.shared_bytes))
+        externals, errors = list(map(find, program.externals)), list[BaseException]()
 
-    def _prepare(self, script: Sequence[Item]) -> _Action:
-        actions = []
-        for item in script:
-            match item:
-                case LibraryLaunch():
-                    actions.append(self._call(item))
-                case Launch():
-                    actions.append(self._launch(item))
-                case Repeat():
-                    actions.append(self._repeat(item))
+        def call(number: int, addresses: Any, stream: int | None) -> bool:
+            try:
+                externals[number](stream or 0, addresses)
+            except BaseException as error:  # it cannot pass through C
+                errors.append(error)
+            return not errors
 
-        def run(bases: list[int], stream: Any) -> None:
-            for action in actions:
-                action(bases, stream)
+        self._callback, self._errors = _CALLBACK(call), errors
 
-        return run
+    def __call__(self, tables: Tables, script: bytes, given: Sequence[int], stream: Any) -> None:
+        """`script` is one of `tables`, and `given` holds the bases before the cursors'.
 
-    def _launch(self, launch: Launch) -> _Action:
-        if launch.tasks > self._gpu.most_blocks:
-            # Not now, since a lack of memory is the better report.
-            return lambda bases, stream: self._refuse(launch)
-        codes = {"idx": "i" if self._linked.index_bits == 32 else "q", "i64": "q"}
-        function = self._module.get_function(launch.function)
-        function.prepare("P" * len(launch.buffers) + "".join(codes[ctype] for ctype, _ in launch.sizes))
-        if launch.shared_bytes > PLAIN_SHARED_BYTES:
-            attributes = self._gpu.driver.function_attribute
-            function.set_attribute(attributes.MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes)
-        grid, block, shared = (launch.tasks, 1, 1), (*launch.block, 1), launch.shared_bytes
-        addresses = [self._linked.addresses[buffer] for buffer in launch.buffers]
-        sizes = [value for _, value in launch.sizes]
-        return lambda bases, stream: function.prepared_async_call(
-            grid,
-            block,
-            stream,
-            *[bases[base] + offset for base, offset in addresses],
-            *sizes,
-            shared_size=shared,
-        )
-
-    def _refuse(self, launch: Launch) -> None:
-        raise DeviceError(
-            f"the kernel {launch.function} needs {launch.tasks:,} blocks of threads, and {self._gpu.name} "
-            f"takes {self._gpu.most_blocks:,} at most; split the work into smaller calls"
-        )
-
-    def _call(self, launch: LibraryLaunch) -> _Action:
-        call, routine = launch.call, launch.call.routine
-        buffers = (call.left, call.right, call.result, call.bias, launch.workspace)
-        places = [self._linked.addresses[buffer] if buffer else None for buffer in buffers]
-        return lambda bases, stream: routine(
-            stream.handle if stream else 0, *[bases[place[0]] + place[1] if place else 0 for place in places]
-        )
-
-    def _repeat(self, loop: Repeat) -> _Action:
-        """Steps are queued with no wait between them, unless the loop can stop early."""
-        addresses, body, driver = self._linked.addresses, self._prepare(loop.body), self._gpu.driver
-        cursors = [(addresses[c.view][0], *addresses[c.buffer], *c.in_bytes()) for c in loop.cursors]
-
-        def run(bases: list[int], stream: Any) -> None:
-            stopped = np.zeros(1, "uint8")
-            for t in range(loop.count):
-                if loop.stop:
-                    base, offset = addresses[loop.stop]
-                    driver.memcpy_dtoh(stopped, bases[base] + offset)
-                    if stopped[0]:
-                        break
-                for view, base, offset, start, stride, shift, period in cursors:
-                    bases[view] = bases[base] + offset + start + max(0, t + shift) % period * stride
-                body(bases, stream)
-
-        return run
+        A stream of None is the default one.
+        """
+        room = array("q", given)
+        room.frombytes(bytes(tables.nbytes))
+        self._errors.clear()
+        outcome = self._queue(script, room.buffer_info()[0], stream and stream.handle, self._callback)
+        detail, kind = divmod(outcome, DETAIL)
+        if kind == DRIVER_FAILED:
+            driver.check("cuLaunchKernel", detail)
+        if kind == EXTERNAL_FAILED:
+            raise self._errors.pop()
+        if kind == GRID_TOO_LARGE:
+            name, kernel = list(self.program.kernels.items())[detail]
+            blocks = max(tables.registers[n] for n in kernel.grids)
+            raise DeviceError(
+                f"the kernel {name} needs {blocks:,} blocks of threads, and {self._gpu.name} "
+                f"takes {self._gpu.most_blocks:,} at most; split the work into smaller calls"
+            )

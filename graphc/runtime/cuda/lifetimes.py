@@ -33,12 +33,11 @@ class Keeper(dict[Hashable, Any]):
     def __init__(self, wait: Callable[[], None]) -> None:
         self._wait = wait
 
-    def drop_unused(self) -> None:
+    def drop_unused(self) -> list[Any]:
         """Call it while the context is current."""
         if unused := [key for key in self if _references(self, key) == _ALONE]:
             self._wait()  # queued work may still need them
-            for key in unused:
-                del self[key]
+        return [self.pop(key) for key in unused]
 
 
 class ExitGuard:

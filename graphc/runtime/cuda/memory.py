@@ -29,10 +29,10 @@ class Block:
     """Goes back to where it came from when dropped. With one stream, its next user runs after its last."""
 
     def __init__(self, address: int, size: int, home: MemoryPool | Reserve) -> None:
-        self.address, self._size, self._home = address, size, home
+        self.address, self.size, self._home = address, size, home
 
     def __del__(self) -> None:
-        self._home.give(self.address, self._size)
+        self._home.give(self.address, self.size)
 
 
 class MemoryPool:
@@ -43,7 +43,7 @@ class MemoryPool:
         self._allocations: dict[int, Any] = {}  # by address
         self._idle: dict[int, list[int]] = defaultdict(list)  # addresses, by size
         self.held_bytes = self._most_used = 0
-        self.reserves: weakref.WeakSet[Reserve] = weakref.WeakSet()
+        self.reserves: weakref.WeakSet[Any] = weakref.WeakSet()  # each can `release` what it holds
 
     def take(self, nbytes: int) -> Block:
         return Block(self.allocation(size := _rounded(nbytes)), size, self)
@@ -75,7 +75,8 @@ class MemoryPool:
 
     def release(self) -> None:
         """Give the driver back all that is idle."""
-        for reserve in list(self.reserves):
+        # A `Reserve` comes last, since the others give their blocks back to it.
+        for reserve in sorted(self.reserves, key=lambda each: isinstance(each, Reserve)):
             reserve.release()
         self._free_idle()
 

@@ -6,7 +6,7 @@ They are never asked for a ReLU, since neither promises that its fused one keeps
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,13 @@ class Convolution:
     groups: int
     tf32: bool
     bias: bool  # forward only
+
+
+class RoutineKey(NamedTuple):
+    """Stands for a routine in a Program, which may outlive the process."""
+
+    problem: Gemm | Convolution
+    name: str
 
 
 class Routine(Protocol):

@@ -14,7 +14,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from graphc.graph.sizes import Shape, Size, atomic, ceil_div, concrete, derived
+from graphc.graph.sizes import (
+    Shape,
+    Size,
+    atomic,
+    ceil_div,
+    is_below,
+    is_zero,
+    largest_divisor,
+    maximum,
+    minimum,
+    product,
+    select,
+)
 from graphc.plan.expr import (
     Buffer,
     Expr,
@@ -28,61 +40,55 @@ from graphc.plan.expr import (
     cast,
     flat_axis,
     in_range,
+    nearest,
 )
 from graphc.plan.index import Axis, Index, flatten
 from graphc.plan.kernels import Contraction, Factor, Kernel, Map
-from graphc.plan.loops import Parallelism, Turns, largest_divisor, single
-from graphc.plan.lowering.pool import nearest
-from graphc.plan.lowering.toom_cook import POINTS, Grid, Matrix, combined, matrices, transform, transposed
-from graphc.plan.lowering.winograd_check import Check, Filters, Maps
+from graphc.plan.loops import Parallelism, Turns, single
+from graphc.plan.methods.toom_cook import POINTS, Grid, Matrix, combined, matrices, transform, transposed
+from graphc.plan.methods.winograd_check import Check, Filters, Maps
 
 _DTYPE = "float32"
 _LEAST_WORK = 2**26  # multiply-adds. Below this, exact ties and a quick compilation are worth more.
 _MOST_IN_FLIGHT = 2**21  # transformed elements, so that they stay in the last-level cache
 
 
-def tile_side(maps: Shape, channels: Size, kernel: Shape) -> int | None:
-    """The side of the input tiles that is quickest for these feature maps; None if direct is."""
-    if concrete(kernel) not in ((3, 3), (5, 5)):
-        return None
-    (batch, filters, height, width), taps = map(int, maps), int(kernel[0])
-    pairs = int(channels) * filters
-    if (direct := batch * height * width * taps * taps * pairs) < _LEAST_WORK:
-        return None
+def quickest_side(maps: Shape, channels: Size, taps: int) -> Size:
+    """The side of the input tiles that is quickest for these feature maps; 0 if direct is."""
+    batch, filters, height, width = maps
+    pairs = channels * filters
+    direct = batch * height * width * taps * taps * pairs
 
-    def cost(side: int) -> float:
+    def cost(side: int) -> Size:
         """In multiply-adds: the products, then what the transforms of maps and filters are worth."""
-        tiles = batch * math.prod(-(-size // (side - taps + 1)) for size in (height, width))
-        return side * side * (tiles * (pairs + 40 * (int(channels) + filters)) + 24 * pairs)
+        tiles = batch * product(ceil_div(size, side - taps + 1) for size in (height, width))
+        return atomic(10 * side * side * (tiles * (pairs + 40 * (channels + filters)) + 24 * pairs))
 
-    best = min((side for side in POINTS if side > taps), key=cost)
-    return best if cost(best) < 0.7 * (direct + taps * taps * 24 * pairs) else None  # that packs them too
-
-
-def _images_at_once(batch: int, each: int, filters: int) -> int:
-    """Enough that going through the transformed filters again for each lot costs little."""
-    return largest_divisor(batch, max(_MOST_IN_FLIGHT, 4 * filters) // each)
+    best: Size = 0
+    least = atomic(7 * (direct + taps * taps * 24 * pairs))  # that packs the filters too
+    for side in (side for side in POINTS if side > taps):
+        best, least = select(is_below(cost(side), least), side, best), minimum(cost(side), least)
+    return select(is_below(direct, _LEAST_WORK), 0, best)
 
 
-def _blocks_at_once(blocks: int, each: int) -> int:
-    return largest_divisor(blocks, _MOST_IN_FLIGHT // 2 // each)
+def _block_width(count: Size) -> Size:
+    width = count
+    for option in (32, 48, 64):
+        width = select(is_zero(count % option), option, width)
+    return width
 
 
-def _block_width(count: int) -> int:
-    return next((width for width in (64, 48, 32) if count % width == 0), count)
-
-
-def _pitch(count: int) -> int:
+def _pitch(count: Size) -> Size:
     """An odd number of cache lines, so that rows this far apart spread over the sets of a cache."""
-    return (-(-count // 16) | 1) * 16
+    return atomic((ceil_div(count, 16) // 2 * 2 + 1) * 16)
 
 
 class _Planes:
     """A (rows, columns) matrix for each point."""
 
     def __init__(self, side: int, rows: Size, columns: Size, spread: bool = True) -> None:
-        self.side, self._row = side, derived(_pitch, columns) if spread else columns
-        self._plane = derived(_pitch, rows * self._row)
+        self.side, self._row = side, _pitch(columns) if spread else columns
+        self._plane = _pitch(rows * self._row)
         self.buffer = Buffer(_DTYPE, self._plane * side * side)
 
     def address(self, point: Index | int, row: Index, column: Index) -> Index:
@@ -114,14 +120,18 @@ class Winograd:
         (batch, self.filters, *self.size), self.channels = maps, channels
         grid = [atomic(ceil_div(size, self.step)) for size in self.size]
         each = grid[0] * grid[1] * side * side * (channels + self.filters)
-        images = derived(_images_at_once, batch, each, side * side * channels * self.filters)
+        # Enough that going through the transformed filters again for each lot costs little.
+        in_flight = maximum(_MOST_IN_FLIGHT, 4 * side * side * channels * self.filters)
+        images = largest_divisor(batch, in_flight // each)
         self.lots = Turns(batch // images)
         self.tile, (image, *self.corner) = flat_axis("tile", (images, *grid))
         self.image = self.lots.index * images + image
-        self.width = derived(_block_width, self.filters)
+        self.width = _block_width(self.filters)
         blocks = self.filters // self.width
         if self.lots.count == 1:
-            self.blocks = derived(_blocks_at_once, blocks, side * side * channels * self.width)
+            self.blocks = largest_divisor(
+                blocks, _MOST_IN_FLIGHT // 2 // (side * side * channels * self.width)
+            )
             self.filter_lots = Turns(blocks // self.blocks)
         else:
             self.blocks, self.filter_lots = blocks, Turns(1)

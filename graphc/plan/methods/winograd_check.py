@@ -36,13 +36,13 @@ from graphc.plan.expr import (
     fold,
     in_range,
     integer,
+    nearest,
     where,
 )
 from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Kernel, Loop, Map, Rows
 from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism, Probe, once, reduction_kernels
-from graphc.plan.lowering.pool import nearest
 
 _DTYPE, _BITS = "float32", "int32"
 _MOST_SPREAD = 32  # of a tile's magnitude over a window's. It keeps the error under 1e-3 of the window's sum.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TypeAlias
 
-from graphc.graph.sizes import Size
+from graphc.graph.sizes import Size, typical
 from graphc.plan.expr import (
     Buffer,
     Expr,
@@ -23,13 +23,13 @@ from graphc.plan.expr import (
     cast,
     in_range,
     integer,
+    nearest,
     where,
 )
 from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Factor, Kernel, Map
 from graphc.plan.loops import fold_kernels
-from graphc.plan.lowering.pool import nearest
-from graphc.plan.lowering.registry import Site
+from graphc.plan.problems import Problem
 
 Factors: TypeAlias = Callable[[Index], tuple[Factor, Expr]]  # the two that are multiplied at one depth
 
@@ -39,34 +39,40 @@ MOST_UNROLLED = 49
 
 def is_depthwise(groups: int, channels: Size, filters: Size) -> bool:
     """`channels` and `filters` are those of one group."""
-    return groups > 1 and int(channels) * int(filters) <= min(_NARROW, groups * groups)
+    return groups > 1 and channels * filters <= min(_NARROW, groups * groups)
 
 
-def across_groups(site: Site, axes: Sequence[Axis], factors: Factors, at: Position) -> list[Kernel]:
+def across_groups(problem: Problem, axes: Sequence[Axis], factors: Factors, at: Position) -> list[Kernel]:
     group, row, column, depth = axes
     outputs = Span((row, column), group)
     # Filters are small and read for every row, so they are worth a copy that has the groups innermost.
-    packed = Buffer(site.dtype, depth.extent * column.extent * group.extent)
+    packed = Buffer(problem.dtype, depth.extent * column.extent * group.extent)
     packing: list[Kernel] = []
 
     def address(step: Index) -> Index:
         return flatten((step, column.index, group.index), (depth.extent, column.extent, group.extent))
 
-    if int(row.extent) > int(depth.extent):
+    if typical(row.extent) > typical(depth.extent):
         store = Store(packed, address(depth.index), factors(depth.index)[1])
         packing.append(Map(Span((depth, column), group), [store]))
 
     def term(step: Index) -> Expr:
         left, right = factors(step)
-        return vectorisable(left, group) * (Load(site.dtype, packed, address(step)) if packing else right)
+        return vectorisable(left, group) * (Load(problem.dtype, packed, address(step)) if packing else right)
 
-    if int(depth.extent) <= MOST_UNROLLED:
+    if depth.extent <= MOST_UNROLLED:
         terms = [term(Index(offset=step)) for step in range(int(depth.extent))]
-        total = reduce(Expr.__add__, terms) if terms else Literal(site.dtype, 0)
-        return [*packing, Map(outputs, site.store(at, total))]
+        total = reduce(Expr.__add__, terms) if terms else Literal(problem.dtype, 0)
+        return [*packing, Map(outputs, problem.epilogue.stores(at, total))]
     body = cast(term(depth.index), "float64")
     return packing + fold_kernels(
-        outputs, Span((), depth), "add", body, lambda total: site.store(at, total), False, site.device
+        outputs,
+        Span((), depth),
+        "add",
+        body,
+        lambda total: problem.epilogue.stores(at, total),
+        False,
+        problem.parallelism,
     )
 
 

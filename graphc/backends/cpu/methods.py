@@ -1,0 +1,27 @@
+"""The CPU's methods for each problem. Cost rules choose, so a sum's order follows from the sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from graphc.graph.sizes import product
+from graphc.plan.methods.direct import direct, weights_in_two_passes
+from graphc.plan.methods.patches import by_patches
+from graphc.plan.methods.winograd import by_winograd
+from graphc.plan.problems import ConvProblem, Method, Problem
+from graphc.plan.target import Target
+
+_MANY_WEIGHTS = 2**16  # from which it pays to transpose their gradient in a pass of its own
+
+
+def methods(problem: Problem, target: Target) -> Iterator[Method]:
+    if isinstance(problem, ConvProblem):
+        if problem.kind == "images":
+            yield by_patches(problem)
+        if target.flags.winograd:
+            yield from by_winograd(problem)
+        if problem.kind == "weights" and product(problem.kernel) != 1:
+            many = isinstance(count := product(problem.shape), int) and count > _MANY_WEIGHTS
+            yield Method("two passes", partial(weights_in_two_passes, problem, False), int(many))
+    yield Method("direct", partial(direct, problem))

@@ -1,0 +1,80 @@
+"""A matrix product or a convolution as the GPU's methods see it, and the rule for an untuned one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from graphc.graph.sizes import Shape, Size, equal, product, typical
+from graphc.plan.kernels import Contraction, Kernel
+from graphc.plan.methods.direct import direct
+from graphc.plan.problems import ConvProblem, Problem
+from graphc.plan.target import Flags
+
+_LEAST_WORK = 2**18  # multiply-adds, below which a launch costs more than any method can save
+
+
+@dataclass(frozen=True)
+class Product:
+    """A float32 problem, with the precision that was asked for."""
+
+    problem: Problem
+    flags: Flags
+
+    @property
+    def precision(self) -> str:
+        return self.flags.precision
+
+    @property
+    def adds(self) -> bool:
+        """Whether the parts of its split-K are added up atomically."""
+        return self.flags.atomics and isinstance(self.problem, ConvProblem) and self.problem.kind == "weights"
+
+    @cached_property
+    def plain(self) -> Sequence[Kernel]:
+        return direct(self.problem)
+
+    @cached_property
+    def contractions(self) -> list[Contraction]:
+        """The largest first. There are none if the product is empty, depthwise or with a single row."""
+        found = (k for k in self.plain if isinstance(k, Contraction))
+        filled = [k for k in found if not any(equal(extent, 0) for extent in _extents(k))]
+        return sorted(filled, key=lambda k: -typical(product(_extents(k))))
+
+    @property
+    def work(self) -> int:
+        return sum(typical(product(_extents(k))) for k in self.contractions)
+
+    @cached_property
+    def geometry(self) -> str:
+        """All that decides which method is quickest. A size that varies is a star."""
+
+        def described(shape: Shape, order: Sequence[int]) -> str:
+            sizes = ", ".join(str(n) if isinstance(n, int) else "*" for n in shape)
+            return f"({sizes}) in order {list(order)}"
+
+        problem = self.problem
+        a, b = (described(x.shape, x.memory_order()) for x in (problem.left, problem.right))
+        result = described(problem.shape, problem.epilogue.stored_order)
+        return f"{problem.name} of {a} and {b} into {result}, {self.precision}" + ", atomics" * self.adds
+
+    def suits_the_core(self) -> bool:
+        """Tensor cores, if asked for, serve at every size."""
+        if self.precision != "float32" or self.adds:
+            return True
+        problem = self.problem
+        if (
+            isinstance(problem, ConvProblem)
+            and typical(problem.windowed.shape[1] // problem.geometry.groups) <= 2
+        ):
+            return False  # its vectors would be mostly padding
+        return self.work >= _LEAST_WORK
+
+    def plainly(self, remark: str = "") -> list[Kernel]:
+        method = f"the plain template{remark}"
+        return [replace(k, method=method) if isinstance(k, Contraction) else k for k in self.plain]
+
+
+def _extents(k: Contraction) -> list[Size]:
+    return [axis.extent for axis in (*k.axes, k.depth)]

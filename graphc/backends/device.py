@@ -1,0 +1,58 @@
+"""What every back end offers a segment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+from graphc.backends.codegen import Generator
+from graphc.graph.sizes import Family
+from graphc.plan.target import Target
+from graphc.runtime.executable import Caller, Executable
+from graphc.runtime.program import Program
+from graphc.toolchain.host import thread_count
+
+
+class Planned(Protocol):
+    @property
+    def family(self) -> Family: ...
+
+
+_Planned = TypeVar("_Planned", bound=Planned)
+
+
+class Device:
+    name: str
+    model: str  # of the processor
+    memory: str  # where `Storage` files the outputs that were left on the device
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._process = target, os.getpid()
+
+    @property
+    def target(self) -> Target:
+        """It is frozen, except that a forked child counts its threads again."""
+        if self._process != os.getpid():
+            self._target = replace(self._target, flags=replace(self._target.flags, threads=thread_count()))
+            self._process = os.getpid()
+        return self._target
+
+    def identity(self) -> Sequence[str]:
+        """All that a Program depends on, other than the graph and graphc's own code."""
+        return repr(self.target), str(self.capacity())
+
+    def capacity(self) -> int:
+        """The bytes of its memory, in use or not."""
+        raise NotImplementedError
+
+    def plan(self, build: Callable[[Generator], _Planned], tune: bool = True) -> tuple[_Planned, bool]:
+        """What `build` makes with this device's generator, and whether a later try would make the same.
+
+        Without `tune`, nothing runs or is compiled.
+        """
+        raise NotImplementedError
+
+    def load(self, program: Program, caller: Caller) -> Executable:
+        raise NotImplementedError

@@ -1,0 +1,153 @@
+"""From steps to one script, with its source and a place for every buffer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from graphc.backends.codegen import Generator
+from graphc.backends.hoisting import hoisted
+from graphc.backends.script import Check, Item, Launch, Repeat, launches_in, touched
+from graphc.graph.shapes import Shapes
+from graphc.graph.sizes import Shape, Size, hint, minimum
+from graphc.graph.variable import Variable
+from graphc.plan.expr import Buffer
+from graphc.plan.fusion import Group
+from graphc.plan.memory import arena_offsets
+from graphc.plan.steps import StepBuilder
+from graphc.runtime.executable import ALIGNMENT
+from graphc.runtime.program import ARENA, FIRST_INPUT, PREPARED, STATUS, STATUS_BYTES
+
+
+@dataclass(frozen=True)
+class Linked:
+    source: str
+    functions: dict[str, str]
+    prologue: Sequence[Launch]
+    script: Sequence[Item]
+    inputs: Sequence[Buffer]
+    outputs: Sequence[tuple[Buffer, Shape]]
+    status: Sequence[Buffer]
+    addresses: dict[Buffer, tuple[int, Size]]  # a base and an offset
+    lengths: dict[Buffer, Size]  # the bytes of those in the arena; 0 at sizes that do not need one
+    bases: int
+    arena_bytes: Size
+    prepared_bytes: int
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A segment's script, and what ties it to the graph."""
+
+    linked: Linked
+    steps: Sequence[Sequence[Launch]]  # the script's launches, by group
+    inputs: Sequence[Variable]  # the arguments, shared variables and constants that kernels read
+    buffers: Mapping[Variable, Buffer]  # of all that are stored
+    shapes: Shapes
+    checked_steps: Sequence[int]  # for each status word, the step that may set it
+    in_place: dict[int, int]  # for each output that is written over an input, that input
+
+    def in_arena(self, buffer: Buffer) -> bool:
+        return self.linked.addresses.get(buffer, (None,))[0] == ARENA
+
+
+def link(
+    generator: Generator,
+    script: Sequence[Item],
+    inputs: Sequence[Buffer],
+    outputs: Sequence[tuple[Buffer, Shape]],
+    counts: Sequence[Size],
+    status: Sequence[Buffer] = (),
+    prologue: Sequence[Launch] = (),
+) -> Linked:
+    """`counts` holds the elements of every tensor, stored or not."""
+    views: list[Buffer] = []
+    needed: dict[Buffer, Size] = {}
+    used = list(_uses(script, views, needed))
+    given = [*inputs, *(buffer for buffer, _ in outputs), *views]
+    addresses: dict[Buffer, tuple[int, Size]] = {b: (FIRST_INPUT + i, 0) for i, b in enumerate(given)}
+    addresses |= {buffer: (STATUS, STATUS_BYTES * i) for i, buffer in enumerate(status)}
+    prepared = [buffer for launch in prologue for buffer in launch.written]
+    offsets, prepared_bytes = arena_offsets([prepared], {}, ALIGNMENT)
+    addresses |= {buffer: (PREPARED, offset) for buffer, offset in offsets.items()}
+    lifetimes = [[buffer for buffer in buffers if buffer not in addresses] for buffers in used]
+    offsets, arena_bytes = arena_offsets(lifetimes, needed, ALIGNMENT)
+    addresses |= {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
+    source = generator.source([*counts, *(buffer.count for buffer in addresses)])
+    bases = FIRST_INPUT + len(given)
+    return Linked(
+        source,
+        generator.functions,
+        prologue,
+        script,
+        inputs,
+        outputs,
+        status,
+        addresses,
+        {buffer: buffer.nbytes * needed.get(buffer, 1) for buffer in offsets},
+        bases,
+        arena_bytes,
+        hint(prepared_bytes),
+    )
+
+
+def assemble(
+    groups: Sequence[Group],
+    outputs: Sequence[Variable],
+    builder: StepBuilder,
+    generator: Generator,
+    overwritten: Mapping[Variable, Variable],
+    unchanging: Collection[Variable],
+    shown: Sequence[Buffer] = (),
+) -> Assembly:
+    """`unchanging` leaves are mostly the same from call to call. `shown` are outputs too, and come first."""
+    builder.buffers |= {new: builder.buffer(old) for new, old in overwritten.items()}
+    steps = [builder.build(group) for group in groups]
+    inputs = [variable for variable in builder.buffers if not variable.owner]
+    weights = {builder.buffer(x) for x in inputs if x in unchanging}
+    scripts = [generator.script(step.kernels, weights) for step in steps]
+    checks = ([Check(step.failed)] if step.failed else [] for step in steps)
+    items = [item for pair in zip(scripts, checks, strict=True) for item in chain(*pair)]
+    prologue, items = hoisted(items, weights, across_calls=True)
+    # Steps that ran as one could not be timed apart.
+    whole = generator.script(builder.clock.start()) + items if builder.clock else generator.arranged(items)
+    checked = {step.failed: number for number, step in enumerate(steps) if step.failed}
+    results: list[tuple[Buffer, Shape]] = [(buffer, (buffer.count,)) for buffer in shown]
+    results += [(builder.buffer(x), builder.shapes.of[x]) for x in outputs]
+    numbers = {variable: number for number, variable in enumerate(inputs)}
+    return Assembly(
+        link(
+            generator, whole, [*map(builder.buffer, inputs)], results, builder.counts(), [*checked], prologue
+        ),
+        [list(launches_in(script)) for script in scripts],
+        inputs,
+        {x: buffer for x, buffer in builder.buffers.items() if x in builder.shapes.of},
+        builder.shapes,
+        list(checked.values()),
+        {n: numbers[overwritten[x]] for n, x in enumerate(outputs, len(shown)) if x in overwritten},
+    )
+
+
+def _uses(
+    script: Sequence[Item], views: list[Buffer], needed: dict[Buffer, Size]
+) -> Iterator[Sequence[Buffer]]:
+    """The buffers in use at each moment.
+
+    On the way it collects the cursors' views, and a condition for each buffer that only some sizes need.
+    """
+    users = Counter(buffer for item in script for buffer in touched(item))
+    for item in script:
+        if not isinstance(item, Repeat):
+            yield list(touched(item))
+            continue
+        views += [cursor.view for cursor in item.cursors]
+        if not item.cursors:
+            for buffer in touched(item):
+                needed.setdefault(buffer, minimum(1, item.count) if users[buffer] == 1 else 1)
+        # What the body shares with its surroundings has to last through all of its steps.
+        held = [buffer for buffer in touched(item) if users[buffer] > 1]
+        held = list(dict.fromkeys([*held, *(c.buffer for c in item.cursors), *filter(None, [item.stop])]))
+        needed.update({buffer: needed.get(buffer, 1) for buffer in held})
+        yield from (held, *_uses(item.body, views, needed), held)

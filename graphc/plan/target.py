@@ -1,0 +1,33 @@
+"""All that steers planning, other than the graph and its sizes. It is part of every Program's key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The settings, as they were at a function's first call or plan."""
+
+    precision: str = "float32"
+    threads: int = 1
+    winograd: bool = True
+    atomics: bool = False
+    tune_seconds: float | None = None  # None turns the autotuner off
+
+
+@dataclass(frozen=True)
+class Target:
+    dialect: str  # "c" or "cuda"
+    architecture: str  # such as "sm_90", or a processor with its features
+    flags: Flags
+    vector_bytes: int = 16
+    vector_registers: int = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a function's mode changes about its plan."""
+
+    fusion: bool = True
+    faults: frozenset[str] = frozenset()  # that the NaN guard looks for

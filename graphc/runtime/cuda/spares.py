@@ -1,0 +1,46 @@
+"""The second place for a function's state. A GPU writes new values beside the old ones, and they swap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphc.graph.shared import SharedVariable, Storage, concurrent_reads, new_version
+from graphc.runtime.cuda.memory import MemoryPool
+
+
+class State(NamedTuple):
+    storages: list[Storage]
+    addresses: list[int]
+    shapes: list[tuple[int, ...]]
+
+
+class Spares:
+    """Hands a call the storage that the call before it replaced, so that a training step makes no objects."""
+
+    def __init__(self, pool: MemoryPool, variables: Sequence[SharedVariable]) -> None:
+        self._variables = variables
+        self.release()
+        pool.reserves.add(self)
+
+    def release(self) -> None:
+        self._spare: State | None = None
+        self._made = State([], [], []), 0  # by the last call, with their version; without the storages
+
+    def take(self, shapes: list[tuple[int, ...]]) -> State | None:
+        spare, self._spare = self._spare, None
+        if not spare or spare.shapes != shapes:
+            return None
+        reads = concurrent_reads()
+        return None if reads and any(map(reads.get, spare.storages)) else spare
+
+    def swap(self, new: State, place: str) -> None:
+        """Just before `new` is committed. The present values serve again if no one has had a hand in them."""
+        (made, version), present = self._made, [variable.storage for variable in self._variables]
+        if [storage.version for storage in present].count(version) == len(present):
+            self._spare = State(present, made.addresses, made.shapes)
+        self._made = State([], new.addresses, new.shapes), (version := new_version())
+        for storage in new.storages:
+            storage.version = version
+            if len(storage.copies) > 1:
+                storage.copies = {place: storage.copies[place]}
