@@ -23,9 +23,12 @@ lint: .venv/has-lint
 
 benchmark: .venv/has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
-	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python -m benchmarks.reader
+	$(BIN)/python -m benchmarks.gpt
+	$(BIN)/python -m benchmarks.start_up
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python benchmarks/ranks.py
+	$(BIN)/python -m benchmarks.cuda_call
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import report, with_torch
+from benchmarks import cuda_call, fresh, gpt, reader, report, with_torch
 from benchmarks.agreement import disagreements, evidence, sketch
 from benchmarks.measure import CONTENDERS, first_step, measure
 from benchmarks.rows import ROWS
@@ -101,3 +101,47 @@ def test_one_wrong_weight_among_many_is_seen(rng, error):
     )
     assert not disagreements(rounded, right)
     assert [text.partition(" is ")[0] for text in disagreements(spoilt, right)] == ["change of w"]
+
+
+def test_the_reader_agrees_with_pytorch_at_every_width():
+    sizes = [(3, (4, 2)), (4, (4, 2))], 4 * 2, 5, 7
+    results = {name: reader.measure(name, 1, batch=2, sizes=sizes) for name in reader.contenders()}
+    theirs = results["torch"]
+    for name, result in results.items():
+        assert not reader.faults(result, theirs), name
+    assert reader.faults(theirs | {"losses": [*theirs["losses"][:-1], np.nan]}, theirs)
+
+
+def test_no_width_of_the_reader_repeats():
+    shapes = [(images.shape[3], labels.shape[1]) for images, labels in reader.batches(160, 2, 7)]
+    widths, lengths = map(set, zip(*shapes, strict=True))
+    assert len(widths) == 160 and len(lengths) > 5 and shapes != sorted(shapes)
+
+
+def test_the_gpt_agrees_with_pytorch_as_its_cache_grows():
+    sizes = {"layers": 2, "width": 12, "heads": 3, "vocabulary": 11, "context": 8}
+    ours, theirs = (gpt.measure(name, 2, sizes) for name in ("graphc", "torch"))
+    assert not gpt.faults(ours, theirs)
+    ours["logits"][-1, 0] += 0.01
+    assert "token 6" in gpt.faults(ours, theirs)[0]
+
+
+def test_the_graphc_on_pythonpath_is_measured_by_these_benchmarks(tmp_path, monkeypatch):
+    for package in ("graphc", "benchmarks"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert fresh.call("benchmarks.fresh.graphc_folder") == str(tmp_path / "graphc")
+
+
+_ON_THE_STUB = """
+from benchmarks import cuda_call
+from graphc import nn
+print(*cuda_call.measure(3, nn.Sequential(nn.GlobalAvgPool(), nn.Linear(3, 2)))[1][:2])
+"""
+
+
+@pytest.mark.simulated
+def test_a_repeated_call_on_the_stub_driver_is_one_graph_launch(tmp_path):
+    with fresh.python(variables=cuda_call.stub_environment(tmp_path)) as run:
+        assert run("-c", _ON_THE_STUB).split() == ["0.0", "1.0"]
