@@ -105,9 +105,11 @@ def assemble(
     """`unchanging` leaves are mostly the same from call to call. `shown` are outputs too, and come first."""
     builder.buffers |= {new: builder.buffer(old) for new, old in overwritten.items()}
     steps = [builder.build(group) for group in groups]
-    inputs = [variable for variable in builder.buffers if not variable.owner]
-    weights = {builder.buffer(x) for x in inputs if x in unchanging}
+    weights = {buffer for x, buffer in builder.buffers.items() if x in unchanging}
     scripts = [generator.script(step.kernels, weights) for step in steps]
+    inputs = [
+        x for x in builder.buffers if not x.owner
+    ]  # not sooner: a left operand is read as it is printed
     checks = ([Check(step.failed)] if step.failed else [] for step in steps)
     items = [item for pair in zip(scripts, checks, strict=True) for item in chain(*pair)]
     prologue, items = hoisted(items, weights, across_calls=True)
