@@ -56,7 +56,7 @@ def report_demo(rounds, widths):
         )
     with tempfile.TemporaryDirectory() as cache:
         _, times = process(cache, range(80, 80 + widths))
-        runs = len(list(Path(cache).iterdir()))
+        runs = len(list(Path(cache).glob("*.so")))
     print(f"{widths} widths: {runs} compiler runs, one of them for the thread pool")
     print(f"A step at a new width, planning included: {1000 * statistics.median(times):.0f} ms\n")
 

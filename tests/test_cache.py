@@ -45,7 +45,11 @@ def test_a_warm_start_runs_no_compiler_and_a_damaged_entry_is_rebuilt(native, tm
 def test_several_processes_fill_one_empty_cache(tmp_path, count):
     with ThreadPoolExecutor(count) as pool:
         assert any(list(pool.map(run, ["cpu"] * count, [tmp_path] * count)))
-    assert [path.suffix for path in tmp_path.iterdir()] == [".so", ".so"]  # the thread pool, and the function
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [
+        ".program",
+        ".so",
+        ".so",
+    ]  # one is the runtime
 
 
 def test_a_cache_that_cannot_be_written_only_warns(tmp_path):

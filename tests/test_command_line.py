@@ -108,7 +108,9 @@ def test_the_cache_is_counted_and_cleared_and_other_files_stay(cache_dir, capsys
     f([1])
     own = len(list(cache_dir.iterdir()))
     (cache_dir / "thesis.so").write_text("mine")
-    assert re.search(rf"\b{own} CPU modules", said("info")) and f"Removed {own} file" in said("clear")
+    assert re.search(
+        rf"(?s)\b{own - 1} CPU modules.*\b1 programs", said("info")
+    ) and f"Removed {own} file" in said("clear")
     assert [path.name for path in cache_dir.iterdir()] == ["thesis.so"] and list(f([1, 2])) == [3, 6]
 
 

@@ -7,8 +7,10 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.graph import tape
+from graphc.graph.sizes import Family, Free
 from graphc.plan.expr import Buffer
-from graphc.plan.memory import assign_offsets
+from graphc.plan.memory import arena_offsets
 from graphc.tensor.signal.pool import pool_2d
 
 targets = pytest.mark.parametrize("target", ["cpu", "sm_90"])
@@ -66,12 +68,21 @@ def test_like_layers_share_their_code_and_their_memory():
     assert plan.arena_bytes == 2 * 64 * 64 * 4
 
 
-def test_buffers_that_live_at_the_same_time_never_overlap(rng):
-    buffers = [Buffer("uint8", int(n)) for n in rng.integers(0, 5000, 60)]
+@pytest.mark.parametrize("length", [100, 2, 5000])
+def test_buffers_that_live_at_the_same_time_never_overlap_at_any_size(rng, length):
+    n = (family := Family((Free(0),), [100])).size(0)
+    buffers = [Buffer("uint8", int(a) * n + int(b)) for a, b in rng.integers(0, (3, 5000), (60, 2))]
     launches = [[buffers[i] for i in set(rng.integers(t // 2, t // 2 + 10, 3))] for t in range(100)]
-    offsets, size = assign_offsets(launches)
-    times = {b: [t for t, used in enumerate(launches) if b in used] for b in offsets}
-    for a, b in itertools.combinations(offsets, 2):
+    planned, total = arena_offsets(launches, {}, 256)
+    code, values = tape.Tape(family), [length]
+    registers = {b: (code.register(at), code.register(b.nbytes)) for b, at in planned.items()}
+    total = code.register(total)
+    assert tape.run(code.instructions, values)
+    places = {b: (values[at], values[at] + values[nbytes]) for b, (at, nbytes) in registers.items()}
+    times = {b: [t for t, used in enumerate(launches) if b in used] for b in places}
+    for a, b in itertools.combinations(places, 2):
         if times[a][0] <= times[b][-1] and times[b][0] <= times[a][-1]:
-            assert offsets[a] + a.nbytes <= offsets[b] or offsets[b] + b.nbytes <= offsets[a]
-    assert max(offsets[b] + b.nbytes for b in offsets) <= size < sum(b.nbytes for b in offsets) / 2
+            assert places[a][1] <= places[b][0] or places[b][1] <= places[a][0]
+    assert (
+        max(end for _, end in places.values()) <= values[total] < sum(b - a for a, b in places.values()) / 2
+    )

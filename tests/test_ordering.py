@@ -33,7 +33,7 @@ def test_one_compiled_sort_serves_every_length(native, rng, cache_dir):
         order, sums = f(value := rng.normal(size=length))
         assert_matches(order, value.argsort())
         assert_matches(sums, value.cumsum())
-    assert len(list(cache_dir.iterdir())) <= 3  # the thread pool may be the third
+    assert len([*cache_dir.glob("*.so"), *cache_dir.glob("*.fatbin")]) <= 3  # the runtime may be the third
 
 
 def test_running_totals(device, rng):

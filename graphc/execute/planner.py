@@ -131,8 +131,8 @@ class Planner:
         """For a report on a Program, which does not keep what ties it to the graph."""
         return device.plan(partial(self.planned, pattern, sizes), tune=False)[0].assembly
 
-    def program(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> Program:
-        """A new one. It goes on the shelf too, unless the autotuner has yet to improve it."""
+    def program(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> tuple[Program, bool]:
+        """A new one, and whether it is worth keeping: not if the autotuner has yet to improve it."""
         (assembly, family, largest, stops), is_final = device.plan(
             partial(self.planned, pattern, sizes, device=device)
         )
@@ -141,9 +141,7 @@ class Planner:
         program = encode(
             assembly.linked, family, stops, inputs, largest, assembly.checked_steps, assembly.in_place
         )
-        if is_final and not isinstance(program.code, list) and (shelf := self.shelf(pattern, device)):
-            shelf.add(program)
-        return program
+        return program, is_final and not isinstance(program.code, list)
 
     def shelf(self, pattern: Pattern, device: Device) -> Shelf | None:
         if not self.key.digest:

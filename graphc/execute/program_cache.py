@@ -105,5 +105,6 @@ class Shelf:
         return (pickle.loads(entry.code) for entry in self._entries() if entry)
 
     def add(self, program: Program) -> None:
-        if (number := sum(1 for _ in self._entries())) < _MOST_FAMILIES:
-            entries.cached(_SUFFIX, [*self._key, str(number)], lambda: pickle.dumps(program))
+        others = list(self.programs())  # another process may just have added the same
+        if len(others) < _MOST_FAMILIES and program not in others:
+            entries.cached(_SUFFIX, [*self._key, str(len(others))], lambda: pickle.dumps(program))

@@ -14,6 +14,7 @@ from graphc.backends.device import Device
 from graphc.execute.compile_error import blamed
 from graphc.execute.garbage import note_held
 from graphc.execute.planner import Planner
+from graphc.execute.program_cache import Shelf
 from graphc.graph.errors import OutOfMemoryError
 from graphc.graph.locks import new_lock
 from graphc.graph.report import counted
@@ -65,7 +66,11 @@ class Programs:
     def _added(self, sizes: Sequence[int], device: Device) -> Bound:
         planner = self._planner
         pattern = planner.pattern(sizes)
-        bound = self._from_shelf(pattern, sizes, device) or self._planned(pattern, sizes, device)
+        shelf = planner.shelf(pattern, device)
+        try:
+            bound = self._from_shelf(shelf, sizes, device) or self._planned(pattern, shelf, sizes, device)
+        except Refused as error:
+            raise blamed(error, planner.assembly(pattern, sizes, device), planner.groups) from None
         planner.note(sizes)
         if not self._loaded:  # later Programs share the first one's memory
             constants = sum(x.data.nbytes for x in planner.key.constants)
@@ -76,31 +81,27 @@ class Programs:
         self._loaded = [*kept, (bound.program, bound.executable)]
         return bound
 
-    def _from_shelf(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> Bound | None:
-        shelf = self._planner.shelf(pattern, device)
+    def _from_shelf(self, shelf: Shelf | None, sizes: Sequence[int], device: Device) -> Bound | None:
         for program in shelf.programs() if shelf else ():
-            if (registers := program.bind(sizes)) is not None:
-                with suppress(Outdated):
-                    return Bound(program, self._load(program, sizes, device), registers)
+            with suppress(Outdated):
+                if bound := self._loaded_for(program, sizes, device):
+                    return bound
         return None
 
-    def _planned(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> Bound:
+    def _planned(self, pattern: Pattern, shelf: Shelf | None, sizes: Sequence[int], device: Device) -> Bound:
         # Arithmetic on varying sizes can overflow on the way to a result that does not. Fixed ones cannot.
         for attempt in dict.fromkeys([pattern, tuple(sizes)]):
             with activity("plan", "planning"):
-                program = self._planner.program(attempt, sizes, device)
-            if (registers := program.bind(sizes)) is not None:
-                return Bound(program, self._load(program, sizes, device), registers)
-        raise OutOfMemoryError(
-            f"one of the sizes {tuple(sizes)}, or a product of them, does not fit in 64 bits"
-        )
+                program, is_final = self._planner.program(attempt, sizes, device)
+            if bound := self._loaded_for(program, sizes, device):
+                if shelf and is_final:
+                    shelf.add(program)
+                return bound
+        raise OutOfMemoryError(f"a product of the sizes {tuple(sizes)} does not fit in 64 bits")
 
-    def _load(self, program: Program, sizes: Sequence[int], device: Device) -> Executable:
-        try:
-            with activity(
-                "compile", f"compiling {counted(len(program.kernels), 'kernel')} for {device.name}"
-            ):
-                return device.load(program, self._caller)
-        except Refused as error:
-            assembly = self._planner.assembly(program.pattern, sizes, device)
-            raise blamed(error, assembly, self._planner.groups) from None
+    def _loaded_for(self, program: Program, sizes: Sequence[int], device: Device) -> Bound | None:
+        with activity("compile", f"compiling {counted(len(program.kernels), 'kernel')} for {device.name}"):
+            registers = program.bind(sizes)  # the first use compiles the runtime
+            return (
+                None if registers is None else Bound(program, device.load(program, self._caller), registers)
+            )

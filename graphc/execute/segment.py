@@ -130,7 +130,8 @@ class Segment:
     def _runner(self, sizes: tuple[int, ...], device: Device | None) -> Runner:
         planner = self.planner
         if not device:
-            return numpy_runner(planner, sizes, self._returned)
+            with activity("plan", "planning"):
+                return numpy_runner(planner, sizes, self._returned)
         try:
             program, executable, registers = self.programs.bound(sizes, device)
         except NotCached as error:

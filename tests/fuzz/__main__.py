@@ -14,6 +14,7 @@ from multiprocessing.connection import wait
 import graphc
 from tests.fuzz import sanitisers, targets
 from tests.fuzz.batch import Batch
+from tests.fuzz.families import Walk
 
 
 def options():
@@ -23,6 +24,7 @@ def options():
     parser.add_argument("--graphs", type=int, default=5000)
     parser.add_argument("--batch", type=int, default=20, help="graphs in one function")
     parser.add_argument("--resize", type=int, default=3, help="sizes vary in one of this many batches")
+    parser.add_argument("--guards", action="store_true", help="each graph by itself, at two dozen sizes")
     parser.add_argument("--jobs", type=int, default=1, help="batches at a time, each in its own process")
     parser.add_argument("--cc", help="the C compiler, in place of $CC")
     parser.add_argument("--vectors", choices=targets.VECTORS, help="in place of the processor's widest")
@@ -33,7 +35,7 @@ def options():
 
 def work(seeds, given, answer):
     try:
-        batch = Batch(seeds, given.device)
+        batch = Walk(seeds[0], given.device) if given.guards else Batch(seeds, given.device)
         faults = batch.check(resized=seeds[0] // given.batch % given.resize == 0)
         for case in (case for case in batch.cases if given.show and case.seed in dict(faults)):
             graphc.debugprint(case.results)
@@ -78,6 +80,7 @@ def main():
         targets.use_vectors(given.vectors)
         print(targets.described(), flush=True)
     warnings.filterwarnings("ignore", "the float32 weights")  # the graphs mix dtypes on purpose
+    given.batch = 1 if given.guards else given.batch
     seeds = range(given.first, given.first + given.graphs)
     batches = [seeds[start : start + given.batch] for start in range(0, len(seeds), given.batch)]
     with tempfile.TemporaryDirectory() as graphc.config.cache_dir:
@@ -85,7 +88,7 @@ def main():
             totals += counts + Counter(faults=len(faults))
             for seed, fault in faults:
                 print(f"graph {seed}: {fault if given.show else fault[:2000]}", flush=True)
-    names = "graphs", "results", "errors", "stabilised", "faults"
+    names = "graphs", "results", "errors", "stabilised", *["served"] * given.guards, "faults"
     print(", ".join(f"{totals[name]} {name}" for name in names), f"in {time.monotonic() - start:.0f} s")
     return bool(totals["faults"])
 

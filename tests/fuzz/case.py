@@ -150,13 +150,19 @@ class Case:
     def first(self):
         return self.call(self._values)
 
-    def redrawn(self, resized):
-        """Other values. With `resized`, axes that were equal still are, but others may no longer fit."""
+    def redrawn(self, resized, share=0.6, least=0, apart=False):
+        """Other values. With `resized`, axes that were equal still are, but others may no longer fit.
+
+        With `apart`, one axis gets a length of its own.
+        """
         sizes = {n for value in self._values for n in value.shape} if resized else ()
-        new = {n: arrays.size(self.rng, max(n, 8)) for n in sorted(sizes) if self.chance(0.6)}
+        new = {n: max(least, arrays.size(self.rng, max(n, 8))) for n in sorted(sizes) if self.chance(share)}
+        odd = self.choice(self.leaves) if apart and self.leaves else None
         values = []
         for x, old, draw in zip(self.leaves, self._values, self._drawers, strict=True):
             shape = [1 if one else new.get(n, n) for n, one in zip(old.shape, x.broadcastable, strict=True)]
+            if x is odd and (axes := [axis for axis, one in enumerate(x.broadcastable) if not one]):
+                shape[self.choice(axes)] = arrays.size(self.rng, 8)
             values.append(draw(self.rng, tuple(shape), x.dtype))
         return self.call(values)
 
