@@ -11,6 +11,7 @@ import pytest
 
 import graphc
 from graphc.execute import program_cache
+from graphc.execute.planner import Planner
 from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
 from tests import gpusim, optional, sampling
 from tests.separate_buffers import separate_buffers
@@ -130,6 +131,14 @@ def cache_dir(tmp_path, monkeypatch):
     """An empty cache."""
     monkeypatch.setattr(graphc.config, "cache_dir", tmp_path / "cache")
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """An entry for each Program that is planned."""
+    made, program = [], Planner.program
+    monkeypatch.setattr(Planner, "program", lambda *arguments: made.append(None) or program(*arguments))
+    return made
 
 
 @pytest.fixture

@@ -4,13 +4,22 @@ They are plain CUDA that reads its operands as the problem describes them, so th
 description, and the copies around a library's call.
 """
 
+import functools
 from pathlib import Path
 
 import graphc
 from graphc.backends.cuda.libraries import Gemm
 from graphc.backends.devices import choose
+from graphc.runtime.cuda.lifetimes import never_destroy
 
 FAULTS = ["", "drops a term", "leaves a cell", "loses NaN", "spreads NaN", "rounds to TF32", "refuses"]
+
+
+@functools.cache
+def _module(gpu):
+    image = gpu.compiled(Path(__file__).with_name("routines.cu").read_text())
+    never_destroy(module := gpu.driver.module_from_buffer(image))
+    return module
 
 
 class Routine:
@@ -19,8 +28,7 @@ class Routine:
     def __init__(self, problem, fault):
         self.problem, self.fault, self.name = problem, FAULTS.index(fault), f"one that {fault or 'works'}"
         gpu = choose("cuda").device.gpu
-        module = gpu.module(gpu.compiled(Path(__file__).with_name("routines.cu").read_text()))
-        self.kernel, self.gpu = module.get_function(type(problem).__name__.lower()), gpu
+        self.kernel, self.gpu = _module(gpu).get_function(type(problem).__name__.lower()), gpu
 
     def __call__(self, stream, *addresses):
         p = self.problem

@@ -54,7 +54,10 @@ def test_a_gpu_that_is_newer_than_nvcc_runs_its_ptx(tmp_path, monkeypatch):
     device, result = gpu.Gpu(0), np.zeros(1, "int32")
     image = device.compiled('extern "C" __global__ void tell(int* out) { *out = __CUDA_ARCH__; }')
     with device.current():
-        device.module(image).get_function("tell")(device.driver.Out(result), block=(1, 1, 1))
+        device.module(image)  # as graphc loads it
+        device.driver.module_from_buffer(image).get_function("tell")(
+            device.driver.Out(result), block=(1, 1, 1)
+        )
     assert result[0] == 10 * newest
 
 

@@ -126,6 +126,7 @@ def test_weight_gradients_by_atomics(rng, monkeypatch):
     f = graphc.function(inputs, outputs, device="cuda")
     assert "atomicAdd" not in f.plan(*values).source
     monkeypatch.setattr(graphc.config, "atomics", "on")
+    f = f.copy()
     for _ in range(2):  # the sums start from zero each time
         assert_exact_sums(f(*values)[2], oracle("float32")[2])
     assert ["atomicAdd" in step.source for step in f.latest_plan().steps] == [False, False, True]

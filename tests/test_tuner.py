@@ -75,7 +75,7 @@ def test_the_quickest_wins_and_is_remembered(rng, contest, monkeypatch):
     assert "tuned" not in str(again.plan((61, 40), (40, 100), (100,)))
     assert ("tuned" in str(layer(values).plan(*values))) == (in_effect("tf32") == "float32")
     monkeypatch.setattr(graphc.config, "tune", "off")
-    assert methods(again.latest_plan()) == [by_rule]
+    assert methods(again.latest_plan()) == [winner] and methods(again.copy().plan(*values)) == [by_rule]
 
 
 def test_one_that_fails_or_disagrees_is_dropped_however_quick(rng, contest):

@@ -10,6 +10,8 @@ from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
 
+import numpy as np
+
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Constant, Variable
 from graphc.runtime.program import Program
@@ -53,12 +55,10 @@ class GraphKey:
         return x.data.shape, x.data.tobytes() if x.data.size == 1 else b"", number
 
     def _setting(self, value: object) -> str:
-        if value is None or type(value) in (bool, int, float, str):
+        if value is None or isinstance(value, int | float | str | np.number | type):
             return repr(value)
-        if type(value) is tuple:
+        if isinstance(value, tuple):
             return f"({', '.join(map(self._setting, value))})"
-        if isinstance(value, slice):
-            return f"slice{self._setting((value.start, value.stop, value.step))}"
         kind = type(value)
         if not kind.__module__.startswith("graphc.") or (
             not dataclasses.is_dataclass(value) and _state(value)

@@ -1,0 +1,105 @@
+"""Weights that a function only reads are packed once, and again after every kind of write."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphc
+import graphc.tensor as T
+from tests import gpusim
+from tests.support import assert_matches
+
+
+@pytest.fixture
+def layer(native, rng):
+    """x @ w.T, in sizes that a GPU has to stage, and a check against the weights as they now are."""
+    x, w = T.fmatrix("x"), graphc.shared(rng.normal(size=(71, 67)).astype("float32"), "w")
+    f = graphc.function([x], x.dot(w.T), device=native)
+
+    def check(rows=64):
+        value = rng.normal(size=(rows, 67)).astype("float32")
+        for _ in range(2):
+            assert_matches(f(value), value.astype("float64") @ w.get_value().T, tolerance=1e-4)
+
+    check()
+    ((program, _),) = f.maker.region.segments[0].programs._loaded
+    assert program.prepared_bytes >= w.get_value().nbytes
+    return w, check
+
+
+def test_set_value_and_other_functions_updates_are_seen(layer, native, rng):
+    w, check = layer
+    w.set_value(2 * w.get_value())
+    check()
+    for device in dict.fromkeys(["cpu", native, "numpy"]):
+        train = graphc.function([], updates={w: w + np.float32(1)}, device=device)
+        for _ in range(4):  # in place on the CPU; on a GPU, in two places by turns
+            train()
+            check()
+    w.zero()
+    check()
+
+
+def test_a_borrowed_array_may_change_for_as_long_as_it_is_held(layer):
+    w, check = layer
+    held = w.get_value(borrow=True)
+    check()
+    held += 1
+    check()
+    row = held[3]
+    del held
+    check()
+    row *= 2
+    del row
+    check()
+    w.set_value(held := np.ones((71, 67), "float32"), borrow=True)
+    check()
+    held[0] = 5
+    check()
+    pickle.dumps(w)
+    check()
+
+
+def test_programs_for_other_shapes_and_other_threads_pack_for_themselves(layer):
+    _, check = layer
+    for rows in (65, 64, 1, 64, 70):
+        check(rows)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(check, [64, 65, 66] * 2))
+
+
+@pytest.mark.simulated
+def test_a_gpu_stages_unchanged_weights_only_once(rng):
+    x, w = T.fmatrix("x"), graphc.shared(rng.normal(size=(71, 67)).astype("float32"))
+    f, value = graphc.function([x], x.dot(w.T), device="cuda"), np.ones((64, 67), "float32")
+
+    def kernels():
+        before = gpusim.counters()
+        f(value)
+        return (gpusim.counters() - before).kernels
+
+    first, *later = (kernels() for _ in range(4))
+    w.set_value(w.get_value() + 1)
+    assert later == [first - 1] * 3 and kernels() == first
+
+
+@pytest.mark.cuda
+def test_state_on_a_gpu_is_not_written_over_while_anyone_may_read_it():
+    w = graphc.shared(np.zeros(4, "float32"))
+    step = graphc.function([], updates={w: w + np.float32(1)}, device="cuda")
+
+    @graphc.extend.as_op([T.fvector], [T.fvector])
+    def three_steps(x):
+        step(), step(), step()
+        return x
+
+    x = T.fvector("x")
+    read_late = graphc.function([x], three_steps(x) + w, device="cuda")
+    step(), step(), step()
+    assert read_late(np.zeros(4, "float32"))[0] == 3
+    borrowed = w.get_value(borrow=True)
+    for count in range(7, 11):
+        step()
+        assert (w.get_value()[0], borrowed[0]) == (count, 6)
