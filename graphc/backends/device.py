@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 from graphc.backends.codegen import Generator
 from graphc.graph.sizes import Family
 from graphc.plan.target import Target
+from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.executable import Caller, Executable
 from graphc.runtime.program import Program
 from graphc.toolchain.host import thread_count
@@ -27,6 +28,7 @@ class Device:
     name: str
     model: str  # of the processor
     memory: str  # where `Storage` files the outputs that were left on the device
+    gpu: Gpu | None = None
 
     def __init__(self, target: Target) -> None:
         self._target, self._process = target, os.getpid()

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 from graphc.backends.codegen import Generator
 from graphc.backends.cpu.device import CpuDevice, host_target
 from graphc.backends.cpu.generator import CGenerator
-from graphc.backends.cuda.autotuner import Autotuner
-from graphc.backends.cuda.device import CudaDevice
-from graphc.backends.cuda.generator import CudaGenerator, cuda_target
-from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.device import Device
 from graphc.graph.errors import DeviceError
 from graphc.graph.locks import new_lock
@@ -73,17 +70,19 @@ def _why_no_gpu(turn: int) -> str:
 
 
 @cache
-def _open_gpu(number: int) -> tuple[Gpu, Autotuner]:
+def _open_gpu(number: int) -> Callable[[Flags], Device]:
     gpu = Gpu(number)
     if not _has_runtime():
         raise DeviceError(f"CUDA is not available: {NO_COMPILER}, and graphc's runtime is not in the cache")
-    return gpu, Autotuner(gpu, Libraries())
+    from graphc.backends.cuda.device import devices_on  # only now, so that importing graphc stays quick
+
+    return devices_on(gpu)
 
 
 @cache
 def _choose(name: str, flags: Flags) -> Choice:
     if name.startswith("cuda:"):
-        return Choice(CudaDevice(*_open_gpu(int(name.removeprefix("cuda:"))), flags))
+        return Choice(_open_gpu(int(name.removeprefix("cuda:")))(flags))
     if name == "numpy":
         return Choice(None)
     return Choice(CpuDevice(flags)) if _has_runtime() else for_lack_of_compiler()
@@ -105,10 +104,10 @@ def for_lack_of_compiler() -> Choice:
 
 def generator_for(target: str, flags: Flags) -> Generator | None:
     """The code generator for a device or a GPU architecture, which need not be present; None for NumPy."""
-    if re.fullmatch(r"cuda(:\d+)?", target):
-        return CudaGenerator(cuda_target("cuda", flags))
-    if re.fullmatch(r"sm_\d{2,3}[af]?", target):
-        return CudaGenerator(cuda_target(target, flags))
+    if found := re.fullmatch(r"cuda(?::\d+)?|(sm_\d{2,3}[af]?)", target):
+        from graphc.backends.cuda.generator import CudaGenerator, cuda_target
+
+        return CudaGenerator(cuda_target(found[1] or "cuda", flags))
     if target not in ("cpu", "numpy"):
         raise ValueError(
             f"target must be cpu, numpy, cuda or a GPU architecture such as sm_90; got {target!r}"

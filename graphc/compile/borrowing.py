@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from graphc.backends.cuda.device import CudaDevice
 from graphc.backends.devices import choose
 from graphc.compile.direct import dense_order
 from graphc.execute.region import Region
@@ -31,7 +30,7 @@ def borrowed(array: ForeignArray, dtype: str) -> Value:
     if 0 in array.shape:
         return np.empty(array.shape, dtype)
     device = choose(f"cuda:{array.gpu_number()}").device
-    assert isinstance(device, CudaDevice)
+    assert device and device.gpu
     gpu, width = device.gpu, itemsize(array.dtype)
     before_our_work(gpu, [array.stream or 0])
     if array.dtype == dtype and dense_order(array.shape, array.strides, width) == tuple(

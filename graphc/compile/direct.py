@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.cuda.device import CudaDevice
 from graphc.backends.devices import choose, current_flags
 from graphc.execute.region import Region
 from graphc.execute.values import Values
@@ -113,7 +112,7 @@ class Direct:
         if target and (clash := [x.name for x in operands if x.overlaps(target)]):
             raise ValueError(f"out shares memory with {clash[0]}")
         device = choose(self._device or ("cuda" if on_gpu else "cpu"), current_flags(config.precision)).device
-        gpu = device.gpu if isinstance(device, CudaDevice) else None
+        gpu = device.gpu if device else None
         if on_gpu != bool(gpu) or (stream and not gpu):
             raise DeviceError(f"{_described(operands[0])}, which does not suit this device or stream")
 

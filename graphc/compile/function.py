@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from threading import RLock
 from typing import Any
 
@@ -24,7 +24,7 @@ from graphc.graph import origin
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.locks import new_lock
 from graphc.graph.report import place
-from graphc.graph.shared import SharedVariable, reading
+from graphc.graph.shared import SharedVariable, Storage, reading
 from graphc.graph.traversal import substitute
 from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Variable
@@ -33,7 +33,7 @@ from graphc.reports.plan import Plan
 from graphc.reports.profile import Profile
 from graphc.settings import checked, config
 
-_acquire, _release = type(RLock()).acquire, type(RLock()).release
+_acquire = type(RLock()).acquire
 _STORAGE = repeat("storage")
 _Form = type[list[Any]] | type[Variable] | list[Any]  # how outputs are returned; a list holds a dict's keys
 
@@ -79,15 +79,13 @@ class Function:
         self._shared = [leaf for leaf in leaves if isinstance(leaf, SharedVariable)]
         used = set(leaves)
         self._unused = [n for n, spec in enumerate(definition.inputs) if spec.variable not in used][::-1]
-        self._parameters = [parameter for parameter, _ in definition.assumed]
-        self._trainable = [trains for _, trains in definition.assumed]
         self._count = definition.output_count
         self._first_shared = self._count + len(self._carried)  # among the results
         note_held(sum(math.prod(x.storage.shape) * itemsize(x.dtype) for x in self._shared))
         # A call takes all these in one order, so it sees one moment's state. It keeps those that it writes.
         written = {x.lock for x in definition.updated} | ({new_lock()} if self._carried else set())
         self._locks = sorted(written.union(x.lock for x in self._shared), key=id)
-        self._written = written
+        self._only_read = [n for n, lock in enumerate(self._locks) if lock not in written][::-1]
 
     @property
     def device(self) -> str:
@@ -95,22 +93,24 @@ class Function:
         return self.maker.latest_choice.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._parameters and list(map(requires_grad, self._parameters)) != self._trainable:
-            self._warn_of_freezing()
+        for parameter, trains in self._definition.assumed:
+            if getattr(parameter, "requires_grad", True) is not trains and requires_grad(parameter) != trains:
+                warnings.warn(_out_of_date(parameter, trains), stacklevel=2)
+                break
         held: list[RLock] = []
-        storages = None
+        storages: list[Storage] = []
         try:
             held.extend(filter(_acquire, self._locks))  # an interrupt finds each lock listed, or not taken
             values: list[Any] = self._signature.arrays(args, kwargs)
             for position in self._unused:
                 del values[position]
-            storages = [variable.storage for variable in self._shared]
-            reading.append(storages)
-            for storage in storages:
+            reading[id(storages)] = storages
+            for variable in self._shared:
+                storages.append(storage := variable.storage)
                 if storage.lent:
                     storage.refresh()
-            if len(held) > len(self._written):
-                self._release_those_only_read(held)
+            for position in self._only_read:
+                held.pop(position).release()
             maker = self.maker
             maker.setup.fallback.taken = False
             if self.profile:
@@ -119,25 +119,15 @@ class Function:
             else:
                 results = maker.region.call(values + storages, maker.choice.device, self._commit)
         finally:
-            if storages in reading:
-                reading.remove(storages)
-            any(map(_release, held))
+            reading.pop(id(storages), None)
+            for lock in held:
+                lock.release()
         del results[self._count :]
         if self._keeps:
             results = [next(iter(storage.copies.values())) for storage in results]
         if self._form is Variable:
             return results[0]
         return dict(zip(self._form, results, strict=True)) if isinstance(self._form, list) else results
-
-    def _release_those_only_read(self, held: list[RLock]) -> None:
-        """Each leaves `held` and is released with no bytecode in between, so an interrupt loses none."""
-        held.sort(key=self._written.__contains__, reverse=True)
-        any(map(_release, islice(iter(held.pop, None), len(held) - len(self._written))))
-
-    def _warn_of_freezing(self) -> None:
-        pairs = self._definition.assumed
-        parameter, trains = next((x, trains) for x, trains in pairs if requires_grad(x) != trains)
-        warnings.warn(_out_of_date(parameter, trains), stacklevel=3)
 
     def _commit(self, results: Sequence[Any]) -> Iterator[None]:
         """The one way in which a call changes state. The run uses it up, when nothing can fail any more."""

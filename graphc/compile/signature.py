@@ -51,7 +51,8 @@ class Signature:
         self.inputs, self._function = inputs, function_name
         self._names = [spec.name or spec.variable.name for spec in inputs]
         types = [spec.variable.type for spec in inputs]
-        self._plain = [None if any(t.broadcastable) else (np.dtype(t.dtype), t.ndim) for t in types]
+        # The dtype and rank of an array that needs no further look.
+        self._plain = [(np.dtype(t.dtype), None if any(t.broadcastable) else t.ndim) for t in types]
         self.defaults = [
             None if s.value is None else self.convert(i, s.value).copy() for i, s in enumerate(inputs)
         ]
@@ -74,12 +75,13 @@ class Signature:
         return [given.get(i, default) for i, default in enumerate(self.defaults)]
 
     def arrays(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array | Storage]:
-        return [
-            value
-            if type(value) is np.ndarray and (value.dtype, value.ndim) == plain
-            else self._taken(i, value)
-            for i, (value, plain) in enumerate(zip(self.match(args, kwargs), self._plain, strict=True))
-        ]
+        plain = self._plain
+        values = list(self.match(args, kwargs) if kwargs or len(args) != len(plain) else args)
+        for position, value in enumerate(values):
+            dtype, ndim = plain[position]
+            if type(value) is not np.ndarray or value.dtype != dtype or value.ndim != ndim:
+                values[position] = self._taken(position, value)
+        return values
 
     def _taken(self, position: int, value: Any) -> Array | Storage:
         spec = self.inputs[position]

@@ -13,10 +13,10 @@ _held = 0
 def note_held(nbytes: int) -> None:
     """A graph is a cycle, so a dropped one keeps its arrays until a full collection, which may be far off."""
     global _held
-    _held += nbytes
     if _held >= _WORTH_COLLECTING and gc.isenabled():
         _held = 0
         gc.collect()
+    _held += nbytes
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import os
 import pickle
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -85,9 +86,10 @@ def own_code() -> str:
     """Changes with any file of graphc's that has a part in planning."""
     root, digest = Path(__file__).parent.parent, hashlib.sha256()
     for package in _PLANNING:
-        for path in sorted((root / package).rglob("*.*")):
-            if path.suffix != ".pyc" and path.is_file():
-                digest.update(path.read_bytes())
+        for folder, _, names in sorted(os.walk(root / package)):
+            for name in sorted(names) if not folder.endswith("__pycache__") else ():
+                with open(os.path.join(folder, name), "rb") as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from graphc.activity import activity
@@ -32,6 +33,8 @@ from graphc.toolchain.failures import NotCached
 
 _MOST_BATCHED = 2**28  # bytes that a tensor may always take for the sake of a larger product
 _MOST_READY = 128  # a miss costs only the binding of sizes; but on a GPU each of these has its own graphs
+
+_shape_of = attrgetter("shape")
 
 ShapeOf = Mapping[Variable, tuple[int, ...]]
 
@@ -81,7 +84,7 @@ class Segment:
     ) -> list[Any]:
         """`values` are those of its leaves, or of `ready`'s. This is the whole way of most calls."""
         if ready is None:
-            ready = self._ready.get(key := tuple([x.shape for x in values]))
+            ready = self._ready.get(key := (*map(_shape_of, values),))
             if ready is None or ready.segment is not self:
                 ready = self.ready(given := dict(zip(self.leaves, values, strict=True)), device, key)
                 values = [given[x] for x in ready.segment.leaves]

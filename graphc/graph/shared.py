@@ -27,13 +27,13 @@ class DeviceArray(Protocol):
 Stored: TypeAlias = Array | DeviceArray
 
 new_version = count(1).__next__
-reading: list[list[Storage]] = []  # what each call that is under way reads; a list's methods are atomic
+reading: dict[int, list[Storage]] = {}  # what each call that is under way reads; a dict's methods are atomic
 _ALONE: dict[Storage, int] = {}
 
 
 def concurrent_reads() -> Mapping[Storage, int]:
     """How many calls read each value. It is empty if only one call is under way."""
-    return Counter(chain.from_iterable(list(reading))) if len(reading) > 1 else _ALONE
+    return Counter(chain.from_iterable(reading.copy().values())) if len(reading) > 1 else _ALONE
 
 
 def dense(x: Array) -> Array:
@@ -59,8 +59,7 @@ class Storage:
         self.version = new_version()
 
     def dense(self) -> Array:
-        array: Array | None = self.copies.get("host")
-        return dense(self.host()) if self.lent or array is None else array
+        return dense(self.host())
 
     def host(self) -> Array:
         if "host" not in self.copies:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from graphc.backends.codegen import Generator
 from graphc.backends.cuda.autotuner import Autotuner, Choices
 from graphc.backends.cuda.generator import CudaGenerator, cuda_target
+from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.device import Device, Planned
 from graphc.plan.target import Flags
 from graphc.runtime.cuda.executable import CudaExecutable
@@ -20,6 +22,8 @@ _Planned = TypeVar("_Planned", bound=Planned)
 
 
 class CudaDevice(Device):
+    gpu: Gpu
+
     def __init__(self, gpu: Gpu, autotuner: Autotuner, flags: Flags) -> None:
         super().__init__(cuda_target(gpu.architecture, flags))
         self.gpu, self.autotuner, self.model = gpu, autotuner, gpu.model
@@ -47,3 +51,8 @@ class CudaDevice(Device):
         image = gpu.compiled(program.source) if program.kernels else b""
         with gpu.current():
             return CudaExecutable(gpu, Launcher(gpu, program, image, self.autotuner.libraries.find), caller)
+
+
+def devices_on(gpu: Gpu) -> Callable[[Flags], CudaDevice]:
+    """They differ in their settings, and share an autotuner."""
+    return partial(CudaDevice, gpu, Autotuner(gpu, Libraries()))

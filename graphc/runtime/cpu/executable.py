@@ -119,10 +119,13 @@ class CpuRunner:
             memory, space = self._take_memory(), workspace.take(self._tables.nbytes)
             arrays = [memory.arena, space, memory.prepared]
             for position in program.inputs:
-                x = given[position]
-                arrays.append(x.dense() if type(x) is Storage else dense(x))
-            results = list(into)
-            arrays += into
+                if type(x := given[position]) is Storage:
+                    x = x.dense() if x.lent or "host" not in x.copies else x.copies["host"]
+                elif not x.flags.carray:
+                    x = dense(x)
+                arrays.append(x)
+            results = [*into]
+            arrays += results
             for make, over, is_returned in () if into else self._outputs:
                 if over is None:
                     arrays.append(x := make())

@@ -21,7 +21,7 @@ class CudaArray:
         """Make one only while the GPU is current."""
         self.gpu, self.shape, self.dtype = gpu, shape, dtype
         self._block = (reserve or gpu.pool).take(self.nbytes)
-        self.address = self._block.address
+        self.address = self.aligned_address = self._block.address
 
     @classmethod
     def of(cls, gpu: Gpu, array: Array) -> CudaArray:

@@ -6,8 +6,7 @@ import gc
 import math
 from array import array
 from collections.abc import Sequence
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,15 +94,15 @@ class CudaRunner:
     def __call__(
         self, values: list[Value], commit: Commit = no_commit, into: Sequence[Any] = ()
     ) -> list[Any]:
-        gpu, given = self._gpu, values + self._constants
+        gpu, name, given = self._gpu, self._gpu.name, values + self._constants
         inputs = [given[position] for position in self._program.inputs]
         if (transfers := self._layouts.get(key := (bool(into), *map(type, inputs)))) is None:
             results = zip(self._shapes[: 0 if into else self._returned], self._program.outputs, strict=False)
             sizes = [math.prod(shape) * itemsize(output.dtype) for shape, output in results]
             transfers = self._layouts[key] = _Transfers(inputs, len(self._program.checked_steps), sizes)
         try:
-            resident = [inputs[n].copies[gpu.name].address for n in transfers.resident]  # type: ignore[union-attr]
-        except (KeyError, AttributeError):
+            resident = [inputs[n].copies[name].aligned_address for n in transfers.resident]  # type: ignore[union-attr]
+        except (KeyError, AttributeError):  # one has yet to be copied to this GPU, or to a better place on it
             resident = None
             for x in inputs:
                 if isinstance(x, Storage) and gpu.name not in x.copies:
@@ -130,7 +129,7 @@ class CudaRunner:
         into: Sequence[Any],
     ) -> list[Any]:
         gpu, program = self._gpu, self._program
-        if resident is None or reduce(or_, resident, 0) % 16:
+        if resident is None:
             held = [self._resident(inputs[n]) for n in transfers.resident]
             resident = [x.address for x in held]
         # Each of these is an array on the device, or an offset among the transfers.
@@ -217,6 +216,9 @@ class CudaRunner:
             return stop
 
         for x, offset in arrays:
+            if x.nbytes <= _PIECE:
+                np.ndarray(x.shape, x.dtype, workspace.pinned, offset)[...] = x
+                continue
             data = dense(x).reshape(-1).view("uint8")
             for start in range(0, data.size, _PIECE):
                 piece = data[start : start + _PIECE]
@@ -232,7 +234,7 @@ class CudaRunner:
 
     def _aligned(self, x: CudaArray, fill: bool) -> CudaArray:
         """Kernels count on 16 bytes' alignment, which a slice of another library's array may lack."""
-        if x.address % 16 == 0:
+        if hasattr(x, "aligned_address"):
             return x
         stand_in = CudaArray(self._gpu, x.shape, x.dtype)
         return stand_in.fill_from(x) if fill else stand_in

@@ -22,6 +22,8 @@ _DEVICE_ORDINAL = 9  # an attribute of a pointer
 class BorrowedArray(CudaArray):
     def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: str, address: int, owner: object) -> None:
         self.gpu, self.shape, self.dtype, self.address, self._owner = gpu, shape, dtype, address, owner
+        if address % 16 == 0:  # as kernels count on
+            self.aligned_address = address
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,9 @@ class Replays:
             return queue(None)
         if graph := self._seen.get(addresses):
             self._misses = 0
-        elif addresses in self._seen or (self._seen and self._misses < _PATIENCE):
+            self._seen.move_to_end(addresses)
+            return graph.launch()
+        if addresses in self._seen or (self._seen and self._misses < _PATIENCE):
             try:
                 graph = Graph(self._gpu.recorder, queue)
             except (DeviceError, MemoryError, self._gpu.driver.Error) as error:

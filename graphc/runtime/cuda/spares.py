@@ -25,7 +25,7 @@ class Spares:
 
     def release(self) -> None:
         self._spare: State | None = None
-        self._made = State([], [], []), 0  # by the last call, with their version; without the storages
+        self._made: State | None = None  # by the last call
 
     def take(self, shapes: list[tuple[int, ...]]) -> State | None:
         spare, self._spare = self._spare, None
@@ -36,10 +36,9 @@ class Spares:
 
     def swap(self, new: State, place: str) -> None:
         """Just before `new` is committed. The present values serve again if no one has had a hand in them."""
-        (made, version), present = self._made, [variable.storage for variable in self._variables]
-        if [storage.version for storage in present].count(version) == len(present):
-            self._spare = State(present, made.addresses, made.shapes)
-        self._made = State([], new.addresses, new.shapes), (version := new_version())
+        made, self._made, version = self._made, new, new_version()
+        if made and made.storages == [variable.storage for variable in self._variables]:
+            self._spare = made
         for storage in new.storages:
             storage.version = version
             if len(storage.copies) > 1:
