@@ -56,7 +56,7 @@ def measure(row, contender, batch, seconds, limit, device="cpu", precision="floa
         task = json.dumps([row, contender, batch, seconds, device, precision, steps])
         command = [sys.executable, "-m", __name__, task, result]
         flags = f"{os.environ.get('GRAPHC_FLAGS', '')},cache_dir={Path(folder, 'cache')}"
-        if device == "cuda":  # the rest of the limit is for the tuner's last contest, and for compiling
+        if device == "cuda":  # the rest of the limit is for the last product that is tuned, and for compiling
             flags = f"tune_seconds={limit / 3:.0f},{flags}"
         variables = {**os.environ, "GRAPHC_FLAGS": flags}
         if precision == "float32":

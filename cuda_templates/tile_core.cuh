@@ -1,5 +1,5 @@
 // The tile core of float32 products and convolutions (tiled.cu.j2).
-// A block's operands pass through shared memory a slab of the depth at a time, in 16-byte chunks. Each warp
+// A block's operands pass through shared memory a stage of the depth at a time, in 16-byte chunks. Each warp
 // keeps its sums in registers; its lanes form a grid of 8 x 4, which is also how mma.sync spreads them.
 enum Arithmetic { FLOAT32, TF32, BFLOAT16 };
 
@@ -43,7 +43,7 @@ INLINE u32 to_tf32(f32 x) {
 
 // SIDE x DEPTH elements of one operand. Its lines run the way that the operand does in global memory.
 template <Arithmetic KIND, u32 SIDE, u32 DEPTH, bool ALONG_DEPTH, bool LEFT>
-struct Slab {
+struct Stage {
   static constexpr u32 VECTOR = KIND == BFLOAT16 ? 8 : 4;
   static constexpr u32 CHUNKS = (ALONG_DEPTH ? DEPTH : SIDE) / VECTOR, BYTES = SIDE * DEPTH / VECTOR * 16;
   static constexpr u32 LANES = LEFT ? 8 : 4;  // that share out a warp's side
@@ -51,8 +51,8 @@ struct Slab {
 
   // Each line's chunks are permuted, so that the lines which are read together lie in different banks.
   static __device__ __forceinline__ u32 offset(u32 line, u32 chunk) {
-    const u32 twist = !ALONG_DEPTH && VECTOR == 4 ? line % 4 * 2 : CHUNKS == 4 ? line / 2 % 4 : line % 8;
-    return (line * CHUNKS + (chunk ^ twist)) * 16;
+    const u32 swizzle = !ALONG_DEPTH && VECTOR == 4 ? line % 4 * 2 : CHUNKS == 4 ? line / 2 % 4 : line % 8;
+    return (line * CHUNKS + (chunk ^ swizzle)) * 16;
   }
 
   // The offset of a sum of lines and chunks that share no bits is the XOR of their offsets. With the thread's own
@@ -108,7 +108,7 @@ struct Slab {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(quarters[0]), "=r"(quarters[1]), "=r"(quarters[2]), "=r"(quarters[3])
                    : "r"(shared_address(at(own, offset(depth, first / VECTOR)))) : "memory");
-    } else {  // ldmatrix can turn round 16-bit elements only
+    } else {  // ldmatrix can transpose 16-bit elements only
       const u32 own = offset(lane % 4, side / 4 + lane / 16) + lane / 4 % 4 * 4;
 #pragma unroll
       for (u32 q = 0; q < 4; ++q) quarters[q] = *(const u32*)at(own, offset(depth + depth_of(q), (first + side_of(q)) / 4));
@@ -135,12 +135,12 @@ INLINE void mma(f32* upper, f32* lower, const u32 (&a)[4], const u32* b) {
 template <Arithmetic KIND, u32 ROWS, u32 COLUMNS, u32 DEPTH, u32 WARP_ROWS, u32 WARP_COLUMNS, u32 STAGES,
           bool LEFT_ALONG_DEPTH, bool RIGHT_ALONG_DEPTH>
 struct Tile {
-  typedef Slab<KIND, ROWS, DEPTH, LEFT_ALONG_DEPTH, true> Left;
-  typedef Slab<KIND, COLUMNS, DEPTH, RIGHT_ALONG_DEPTH, false> Right;
+  typedef Stage<KIND, ROWS, DEPTH, LEFT_ALONG_DEPTH, true> Left;
+  typedef Stage<KIND, COLUMNS, DEPTH, RIGHT_ALONG_DEPTH, false> Right;
   static constexpr u32 ACROSS = COLUMNS / WARP_COLUMNS, THREADS = ROWS / WARP_ROWS * ACROSS * 32;
   static constexpr u32 TM = WARP_ROWS / 8, TN = WARP_COLUMNS / 4, STAGE_BYTES = Left::BYTES + Right::BYTES;
 
-  static_assert(STAGES >= 2, "one slab is multiplied while another arrives");
+  static_assert(STAGES >= 2, "one stage is multiplied while another arrives");
 
   char* const shared;
   const idx m0, n0;
@@ -176,8 +176,8 @@ struct Tile {
     }
   }
 
-  // Sum over [start, stop). While one slab is multiplied, the next STAGES - 1 are on their way.
-  // The two hooks are given (cell, place along the side, place along the depth), and call copy_chunk.
+  // Sum over [start, stop). While one stage is multiplied, the next STAGES - 1 are on their way.
+  // The two loaders are given (cell, place along the side, place along the depth), and call copy_chunk.
   template <typename CopyLeft, typename CopyRight>
   __device__ __forceinline__ void accumulate(idx start, idx stop, CopyLeft copy_left, CopyRight copy_right) {
     const auto fetch = [&](u32 stage, idx depth) {

@@ -8,7 +8,7 @@ import functools
 from pathlib import Path
 
 import graphc
-from graphc.backends.cuda.libraries import Gemm
+from graphc.backends.cuda.libraries import GemmDescriptor
 from graphc.backends.devices import choose
 from graphc.runtime.cuda.lifetimes import never_destroy
 
@@ -34,7 +34,7 @@ class Routine:
         p = self.problem
         if FAULTS[self.fault] == "refuses":
             raise graphc.DeviceError("NOT_SUPPORTED")
-        if isinstance(p, Gemm):
+        if isinstance(p, GemmDescriptor):
             numbers = [p.batch, p.rows, p.columns, p.depth, *p.left, *p.right, p.dtype == "bfloat16"]
         else:
             kind = ["forward", "images", "weights"].index(p.kind)

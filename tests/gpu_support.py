@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda.libraries import Convolution
+from graphc.backends.cuda.libraries import ConvDescriptor
 from graphc.backends.devices import choose
 
 PRECISIONS = ["float32", "tf32", "bfloat16"]
@@ -59,7 +59,7 @@ def convolution(kind="forward", space=(7, 6), window=(3, 2), channels=(4, 6), ba
     axes = zip(space, window, s["stride"], s["dilation"], s["padding"], strict=True)
     out = [len(range(-pad, n + pad - gap * (k - 1), step)) for n, k, step, gap, pad in axes]
     c, f = channels
-    return Convolution(kind, (batch, c, *space), (f, c // s["groups"], *window), (batch, f, *out), **s)
+    return ConvDescriptor(kind, (batch, c, *space), (f, c // s["groups"], *window), (batch, f, *out), **s)
 
 
 def by_numpy(conv, x, w, g):

@@ -21,7 +21,7 @@ import graphc
 import graphc.tensor as T
 from graphc import cli, doctor
 from graphc.toolchain import cache, cc, eviction, loader, scratch, trust
-from graphc.toolchain.failures import Refused, failure
+from graphc.toolchain.failures import CompilerFailed, failure
 from graphc.toolchain.nvcc import compile_image, find_nvcc
 from tests.support import run_python
 
@@ -166,7 +166,7 @@ def test_a_full_temporary_folder_is_not_blamed_on_a_kernel(cache_dir, room):
         tempfile.tempdir = None
         with pytest.raises(graphc.CompileError, match=r"^there is no room .* TMPDIR") as caught:
             graphc.function([x], T.tanh(x) * x, device="cpu")([1])
-        assert not isinstance(caught.value, Refused) and "could not compile" not in str(caught.value)
+        assert not isinstance(caught.value, CompilerFailed) and "could not compile" not in str(caught.value)
 
     assert status(start(work)) == 0 and not list(cache_dir.glob("failed-*"))
 
@@ -192,7 +192,7 @@ def test_a_full_disk_is_told_from_a_mistake_whatever_the_compiler_says(cache_dir
         assert "no room" in str(failure("cc", "Kein Platz", "int x;", ".c"))
         with pytest.warns(UserWarning, match="cannot write"):
             mistake = failure("cc", "<stdin>:1:1: error: nonsense", "nonsense x;" * 9, ".c")
-        assert isinstance(mistake, Refused) and "could not be kept" in str(mistake)
+        assert isinstance(mistake, CompilerFailed) and "could not be kept" in str(mistake)
         scratch._remove()
 
     assert status(start(work)) == 0

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from graphc.backends.cuda.libraries import Gemm, Libraries, cublas_api, cudnn_api
+from graphc.backends.cuda.libraries import GemmDescriptor, Libraries, cublas_api, cudnn_api
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.graph.errors import DeviceError
@@ -23,7 +23,7 @@ from tests.gpu_support import by_numpy, convolution
 
 STREAM = 0x7000_0000_2000
 KINDS = ["forward", "images", "weights"]
-GEMM = Gemm(1, 3, 5, 7, (0, 7, 1), (0, 5, 1), "float32", tf32=False, bias=False)
+GEMM = GemmDescriptor(1, 3, 5, 7, (0, 7, 1), (0, 5, 1), "float32", tf32=False, bias=False)
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def test_products_match_numpy(cublas, rng, dtype, transposed, padding):
         b, right, along_b = operand(
             rng, (batch, depth, columns), dtype, transposed[1], padding, shared == "right"
         )
-        gemm = Gemm(batch, rows, columns, depth, along_a, along_b, dtype, False, False)
+        gemm = GemmDescriptor(batch, rows, columns, depth, along_a, along_b, dtype, False, False)
         np.testing.assert_array_equal(run(Libraries().routines(gemm)[0], left, right, (a @ b).shape), a @ b)
 
 
@@ -169,7 +169,7 @@ def test_products_match_numpy(cublas, rng, dtype, transposed, padding):
 def test_each_product_routine_applies_its_own_call_s_bias_and_stream(cublas, rng, dtype, bias):
     a, left, along_a = operand(rng, (2, 3, 7), dtype, False, 0, False)
     b, right, along_b = operand(rng, (2, 7, 5), dtype, True, 1, False)
-    routines = Libraries().routines(Gemm(2, 3, 5, 7, along_a, along_b, dtype, False, bias))
+    routines = Libraries().routines(GemmDescriptor(2, 3, 5, 7, along_a, along_b, dtype, False, bias))
     vectors = rng.integers(-50, 50, (3, 5)).astype("float32")
     for i, (routine, vector, stream) in enumerate(zip(routines, vectors, [STREAM, 0, 1], strict=True)):
         expected = a @ b + vector * bias
@@ -188,7 +188,7 @@ def test_products_use_tf32_only_where_allowed(cublas, dtype, tf32, compute):
 
 
 def test_the_heuristic_is_told_the_layouts_and_the_limits(cublas):
-    Libraries().routines(Gemm(2, 3, 5, 7, (2**33, 1, 4), (44, 6, 1), "bfloat16", False, True))
+    Libraries().routines(GemmDescriptor(2, 3, 5, 7, (2**33, 1, 4), (44, 6, 1), "bfloat16", False, True))
     stored = [(m.rows, m.cols, m.ld, m.batch_count, m.strided_batch_offset) for m in cublas.layouts]
     assert stored == [(5, 7, 6, 2, 44), (3, 7, 4, 2, 2**33), (5, 3, 5, 2, 15), (5, 3, 5, 2, 15)]
     assert (cublas.asked.transa, cublas.asked.transb) == (0, 1)

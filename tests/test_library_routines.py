@@ -13,7 +13,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.backends.cuda import autotuner, measurement
-from graphc.backends.cuda.libraries import Gemm, Libraries
+from graphc.backends.cuda.libraries import GemmDescriptor, Libraries
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.runtime.cuda.array import CudaArray
@@ -133,7 +133,7 @@ def product_case(rng, sizes, transposed, precision, bias):
 
     dtype = "bfloat16" if precision == "bfloat16" else "float32"
     along = strides(rows, depth, transposed[0]), strides(depth, columns, transposed[1])
-    return Gemm(*sizes, *along, dtype, precision == "tf32", bias), [
+    return GemmDescriptor(*sizes, *along, dtype, precision == "tf32", bias), [
         case(a, b),
         case(with_nan(a), with_nan(b)),
     ]

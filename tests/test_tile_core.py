@@ -49,11 +49,11 @@ def force(monkeypatch, tile):
 def test_every_tile_below_at_and_past_its_edges(rng, monkeypatch, precision, number):
     need(precision)
     force(monkeypatch, tile := tiles(precision)[number])
-    slab = tile.depth(precision)
+    stage = tile.depth(precision)
     sizes = [
-        (tile.rows - 1, tile.columns - 3, slab - 1),
-        (tile.rows, tile.columns, slab * tile.stages),
-        (tile.rows + 1, 2 * tile.columns + 4, slab * (tile.stages + 2) + 1),
+        (tile.rows - 1, tile.columns - 3, stage - 1),
+        (tile.rows, tile.columns, stage * tile.stages),
+        (tile.rows + 1, 2 * tile.columns + 4, stage * (tile.stages + 2) + 1),
     ]
     values, pairs, outputs = [], [], []
     for rows, columns, depth in sizes:

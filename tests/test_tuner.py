@@ -17,7 +17,7 @@ from tests.support import assert_matches
 pytestmark = pytest.mark.cuda
 
 
-class Contest:
+class Tuning:
     """Each candidate is run, and then given the next of `times`. Later ones are quicker by default."""
 
     def __init__(self):
@@ -33,17 +33,17 @@ class Contest:
 
 
 @pytest.fixture
-def contest(monkeypatch, request):
-    contest = Contest()
+def tuning(monkeypatch, request):
+    tuning = Tuning()
     monkeypatch.setattr(graphc.config, "tune", "on")
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
     monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
     monkeypatch.setattr(autotuner, "_TILES", 0)
     monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", set())
-    monkeypatch.setattr(measurement, "seconds", contest.seconds)
-    monkeypatch.setattr(Libraries, "routines", lambda self, problem: contest.routines(problem))
+    monkeypatch.setattr(measurement, "seconds", tuning.seconds)
+    monkeypatch.setattr(Libraries, "routines", lambda self, problem: tuning.routines(problem))
     monkeypatch.setattr(Libraries, "versions", lambda self: request.node.name)  # so each test starts afresh
-    return contest
+    return tuning
 
 
 def layer(values, precision="float32"):
@@ -55,12 +55,12 @@ def expected_of(values, precision="float32"):
     return rounded(values[0], precision) @ rounded(values[1], precision) + values[2]
 
 
-def test_the_quickest_wins_and_is_remembered(rng, contest, monkeypatch):
+def test_the_quickest_wins_and_is_remembered(rng, tuning, monkeypatch):
     monkeypatch.setattr(autotuner, "_TILES", 2)
-    values, contest.times = normal(rng, (60, 40), (40, 100), (100,)), [3, 2, 1]
+    values, tuning.times = normal(rng, (60, 40), (40, 100), (100,)), [3, 2, 1]
     f = layer(values, "tf32")
     (by_rule,) = methods(f.plan(*values))
-    assert contest.timed == 0 and "tuned" not in by_rule
+    assert tuning.timed == 0 and "tuned" not in by_rule
     assert_exact_sums(f(*values), expected_of(values, "tf32"))
     (winner,) = methods(f.latest_plan())
     assert (
@@ -71,16 +71,16 @@ def test_the_quickest_wins_and_is_remembered(rng, contest, monkeypatch):
 
     again = layer(values, "tf32")
     np.testing.assert_array_equal(again(*values), f(*values))
-    assert contest.timed == 3 and methods(again.latest_plan()) == [winner]
+    assert tuning.timed == 3 and methods(again.latest_plan()) == [winner]
     assert "tuned" not in str(again.plan((61, 40), (40, 100), (100,)))
     assert ("tuned" in str(layer(values).plan(*values))) == (in_effect("tf32") == "float32")
     monkeypatch.setattr(graphc.config, "tune", "off")
     assert methods(again.latest_plan()) == [winner] and methods(again.copy().plan(*values)) == [by_rule]
 
 
-def test_one_that_fails_or_disagrees_is_dropped_however_quick(rng, contest):
-    values, contest.faults = normal(rng, (12, 40), (40, 20), (20,)), FAULTS
-    contest.offers_unfused = False
+def test_one_that_fails_or_disagrees_is_dropped_however_quick(rng, tuning):
+    values, tuning.faults = normal(rng, (12, 40), (40, 20), (20,)), FAULTS
+    tuning.offers_unfused = False
     f = layer(values)
     with pytest.warns(UserWarning, match="tuner drops") as caught:
         assert_exact_sums(f(*values), expected_of(values))
@@ -94,8 +94,8 @@ def test_one_that_fails_or_disagrees_is_dropped_however_quick(rng, contest):
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_a_relu_stays_outside_the_librarys_call_and_keeps_nan(rng, contest, bias):
-    contest.faults, (images, filters) = [""], ((2, 4, 5, 6), (8, 4, 3, 3))
+def test_a_relu_stays_outside_the_librarys_call_and_keeps_nan(rng, tuning, bias):
+    tuning.faults, (images, filters) = [""], ((2, 4, 5, 6), (8, 4, 3, 3))
     values = normal(rng, (12, 40), (40, 20), (20,), images, filters, (8,))
     x, w, b, images, filters, c = inputs = variables(values)
     outputs = [x.dot(w), T.nnet.conv2d(images, filters)]
@@ -111,8 +111,8 @@ def test_a_relu_stays_outside_the_librarys_call_and_keeps_nan(rng, contest, bias
     assert methods(f.latest_plan()) == ["one that works (tuned)"] * 2
 
 
-def test_a_library_that_loses_an_operands_nan_is_dropped_for_good_and_warns_once(rng, contest, recwarn):
-    contest.faults, (x, w) = ["loses NaN"], T.fmatrices("x", "w")
+def test_a_library_that_loses_an_operands_nan_is_dropped_for_good_and_warns_once(rng, tuning, recwarn):
+    tuning.faults, (x, w) = ["loses NaN"], T.fmatrices("x", "w")
     for rows in (12, 16):
         f, (a, b) = graphc.function([x, w], x.dot(w), device="cuda"), normal(rng, (rows, 40), (40, 20))
         a[3, 3] = np.nan
@@ -121,11 +121,11 @@ def test_a_library_that_loses_an_operands_nan_is_dropped_for_good_and_warns_once
     assert sum("tuner drops" in str(w.message) for w in recwarn) == 1
 
 
-def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng, contest, monkeypatch):
+def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng, tuning, monkeypatch):
     """A tile is next in speed, and must not be taken to disagree where the window meets the padding."""
     monkeypatch.setattr(autotuner, "_TILES", 1)
     monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", MagicMock())  # which never holds anything
-    contest.faults = ["loses NaN"]
+    tuning.faults = ["loses NaN"]
     inputs, outputs, values, _ = three_passes(rng, (2, 12, 7, 8), (10, 12, 3, 3), stride=2, padding=1)
     f = graphc.function(inputs, outputs, device="cuda")
     with pytest.warns(UserWarning, match="drops one that loses NaN") as caught:
@@ -134,8 +134,8 @@ def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng
     assert [method.endswith("stages (tuned)") for method in methods(f.latest_plan())] == [True] * 3
 
 
-def test_a_size_that_varies_gets_no_library(rng, contest):
-    contest.faults = [""]
+def test_a_size_that_varies_gets_no_library(rng, tuning):
+    tuning.faults = [""]
     f = layer(values := normal(rng, (12, 40), (40, 20), (20,)))
     assert_exact_sums(f(*values), expected_of(values))
     assert methods(f.latest_plan()) == ["one that works (tuned)"]
@@ -143,7 +143,7 @@ def test_a_size_that_varies_gets_no_library(rng, contest):
     assert methods(f.latest_plan()) == ["the plain template (tuned)"]
 
 
-def test_a_tile_that_does_not_compile_is_dropped(rng, contest, monkeypatch):
+def test_a_tile_that_does_not_compile_is_dropped(rng, tuning, monkeypatch):
     monkeypatch.setattr(autotuner, "_TILES", 1)
     monkeypatch.setattr(autotuner, "ranked", lambda *_: [autotuner.tiles("float32")[-1]._replace(stages=1)])
     f = layer(values := normal(rng, (12, 40), (40, 20), (20,)))
@@ -152,7 +152,7 @@ def test_a_tile_that_does_not_compile_is_dropped(rng, contest, monkeypatch):
     assert methods(f.latest_plan()) == ["the plain template (tuned)"]
 
 
-def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng, contest, monkeypatch):
+def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng, tuning, monkeypatch):
     monkeypatch.setattr(graphc.config, "tune_seconds", 2.5)
     monkeypatch.setattr(autotuner, "monotonic", iter([0, 1, 3]).__next__)
     a, b = inputs = variables(values := normal(rng, (8, 8), (24, 24)))
@@ -162,8 +162,8 @@ def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng
 
 
 @pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.sweep)])
-def test_a_library_gets_transposed_padded_and_batched_operands(rng, contest, precision):
-    contest.faults = [""]
+def test_a_library_gets_transposed_padded_and_batched_operands(rng, tuning, precision):
+    tuning.faults = [""]
     a, b, c = inputs = variables(values := normal(rng, (14, 9), (14, 16), (3, 6, 8)))
     outputs = [T.tanh(a.T.dot(b)), T.batched_dot(c, c.dimshuffle(0, 2, 1))]
     f = graphc.function(inputs, outputs, device="cuda", precision=precision)
@@ -173,8 +173,8 @@ def test_a_library_gets_transposed_padded_and_batched_operands(rng, contest, pre
     assert methods(f.latest_plan()) == ["one that works (tuned)"] * 2
 
 
-def test_a_library_gets_all_three_passes_of_a_convolution(rng, contest):
-    contest.faults = [""]
+def test_a_library_gets_all_three_passes_of_a_convolution(rng, tuning):
+    tuning.faults = [""]
     settings = {"stride": 2, "padding": 1, "groups": 2, "flip": True}
     inputs, outputs, values, oracle = three_passes(rng, (2, 6, 7, 8), (10, 3, 3, 2), **settings)
     f = graphc.function(inputs, outputs, device="cuda")

@@ -14,7 +14,7 @@ from graphc.backends.printer import Printer, Scope
 from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.sizes import Size, derived, hint, minimum, wrapped
 from graphc.plan.expr import Bisect, Buffer, Fold, neutral
-from graphc.plan.kernels import Custom, Kernel, Loop
+from graphc.plan.kernels import Custom, Kernel, LoopKernel
 from graphc.plan.loops import Parallelism
 from graphc.plan.problems import Method, Problem
 from graphc.plan.target import Target
@@ -75,10 +75,10 @@ class Generator:
     def script(self, kernels: Sequence[Kernel], unchanging: Set[Buffer] = frozenset()) -> list[Item]:
         script: list[Item] = []
         for k in kernels:
-            script += self._loop(k) if isinstance(k, Loop) else self.launches(k, unchanging)
+            script += self._loop(k) if isinstance(k, LoopKernel) else self.launches(k, unchanging)
         return script
 
-    def _loop(self, k: Loop) -> list[Item]:
+    def _loop(self, k: LoopKernel) -> list[Item]:
         before, body = hoisted(self.script(k.body, k.unchanging), k.unchanging)
         loop = Repeat(k.step.extent, k.cursors, body, k.stop)
         return [Repeat(minimum(1, loop.count), k.cursors, before, k.stop), loop] if before else [loop]

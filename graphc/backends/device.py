@@ -16,12 +16,12 @@ from graphc.runtime.program import Program
 from graphc.toolchain.host import thread_count
 
 
-class Planned(Protocol):
+class HasFamily(Protocol):
     @property
     def family(self) -> Family: ...
 
 
-_Planned = TypeVar("_Planned", bound=Planned)
+_Planned = TypeVar("_Planned", bound=HasFamily)
 
 
 class Device:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from itertools import chain
 
 from graphc.backends.linking import Linked
-from graphc.backends.script import Banded, Check, Item, Launch, Repeat
+from graphc.backends.script import Banded, Item, Launch, Repeat, StatusCheck
 from graphc.graph.sizes import Family, Size, atomic, minimum
 from graphc.graph.tape import Tape, encoded
 from graphc.plan.expr import Buffer
@@ -19,7 +19,7 @@ from graphc.runtime.program import (
     LAUNCH,
     NUMBER,
     REPEAT,
-    Entry,
+    KernelEntry,
     Output,
     Program,
 )
@@ -42,7 +42,7 @@ def encode(
     writer = _Writer(linked, family, stops_at_checks)
     register = writer.tape.register
     # Updates in place follow the last check, so up to there a run may be left with nothing changed.
-    checks = [number for number, item in enumerate(linked.script) if isinstance(item, Check)]
+    checks = [number for number, item in enumerate(linked.script) if isinstance(item, StatusCheck)]
     safe = max(checks, default=0) if in_place else len(linked.script)
     script = writer.words(linked.script[:safe], True)[:-1] + writer.words(linked.script[safe:], False)
     prologue = writer.words(linked.prologue, False)
@@ -53,7 +53,7 @@ def encode(
     return Program(
         source=linked.source,
         kernels={
-            name: Entry(text, list(writer.grids[name]), writer.shared_bytes[name])
+            name: KernelEntry(text, list(writer.grids[name]), writer.shared_bytes[name])
             for name, text in linked.functions.items()
         },
         externals=list(writer.externals),
@@ -99,7 +99,7 @@ class _Writer:
             match item:
                 case Launch():
                     words += self._launch(item)
-                case Check() if self._stops_at_checks:
+                case StatusCheck() if self._stops_at_checks:
                     words += [CHECK, self._linked.status.index(item.failed), *self._address(item.failed)]
                 case Banded():
                     body = self.words(item.body, may_be_left)

@@ -9,7 +9,7 @@ from itertools import chain
 
 from graphc.backends.codegen import Generator
 from graphc.backends.hoisting import hoisted
-from graphc.backends.script import Check, Item, Launch, Repeat, launches_in, touched
+from graphc.backends.script import Item, Launch, Repeat, StatusCheck, launches_in, touched
 from graphc.graph.shapes import Shapes
 from graphc.graph.sizes import Shape, Size, hint, minimum
 from graphc.graph.variable import Variable
@@ -110,7 +110,7 @@ def assemble(
     inputs = [
         x for x in builder.buffers if not x.owner
     ]  # not sooner: a left operand is read as it is printed
-    checks = ([Check(step.failed)] if step.failed else [] for step in steps)
+    checks = ([StatusCheck(step.failed)] if step.failed else [] for step in steps)
     items = [item for pair in zip(scripts, checks, strict=True) for item in chain(*pair)]
     prologue, items = hoisted(items, weights, across_calls=True)
     # Steps that ran as one could not be timed apart.

@@ -56,13 +56,13 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Check:
+class StatusCheck:
     """The run may end here if the status word is set."""
 
     failed: Buffer
 
 
-Item: TypeAlias = Launch | Banded | Repeat | Check
+Item: TypeAlias = Launch | Banded | Repeat | StatusCheck
 
 
 def launches_in(script: Sequence[Item]) -> Iterator[Launch]:
@@ -70,12 +70,12 @@ def launches_in(script: Sequence[Item]) -> Iterator[Launch]:
     for item in script:
         if isinstance(item, Launch):
             yield item
-        elif not isinstance(item, Check):
+        elif not isinstance(item, StatusCheck):
             yield from launches_in(item.body)
 
 
 def touched(item: Item) -> dict[Buffer, None]:
-    if isinstance(item, Launch | Check):
+    if isinstance(item, Launch | StatusCheck):
         return dict.fromkeys(item.buffers if isinstance(item, Launch) else [item.failed])
     cursors = () if isinstance(item, Banded) else item.cursors
     inner = [buffer for part in item.body for buffer in touched(part)]

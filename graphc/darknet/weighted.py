@@ -92,7 +92,10 @@ class Convolutional(_Sliding):
 
     def blocks(self, transposed: bool = False) -> list[Block]:
         shape = (self.outputs, self.inputs // self.groups, self.size, self.size)
-        return [*self._bias_and_norm(), Block("linear.weight", shape, (1, 2, 3, 0) if self.flipped else None)]
+        return [
+            *self._bias_and_norm(),
+            Block("linear.weight", shape, (1, 2, 3, 0) if self.flipped else None),
+        ]
 
     def _linear(self, bias: bool) -> nn.Module:
         kind = BinaryConv2d if self.binary or self.xnor else nn.Conv2d

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from graphc.backends.linking import Assembly
 from graphc.graph.errors import CompileError
 from graphc.plan.fusion import Group
-from graphc.toolchain.failures import Refused
+from graphc.toolchain.failures import CompilerFailed
 
 
-def blamed(refusal: Refused, assembly: Assembly, groups: Sequence[Group]) -> CompileError:
+def blamed(failure: CompilerFailed, assembly: Assembly, groups: Sequence[Group]) -> CompileError:
     if not groups:
-        return refusal
-    suspect = refusal.suspect(assembly.linked.functions)
+        return failure
+    suspect = failure.suspect(assembly.linked.functions)
     launches = ((group, x) for group, own in zip(groups, assembly.steps, strict=True) for x in own)
     group, launch = next((pair for pair in launches if pair[1].function == suspect), (groups[0], None))
     if launch:
@@ -25,5 +25,5 @@ def blamed(refusal: Refused, assembly: Assembly, groups: Sequence[Group]) -> Com
             "the module that its kernel opens does not compile",
             "the message points into no kernel; `graphc doctor` tests the compiler itself.",
         )
-    error.node, error.details = group.head, refusal.cause
+    error.node, error.details = group.head, failure.cause
     return error

@@ -22,7 +22,7 @@ from graphc.graph.shared import Storage
 from graphc.graph.sizes import Pattern
 from graphc.runtime.executable import Caller, Executable, Outdated
 from graphc.runtime.program import Program
-from graphc.toolchain.failures import Refused
+from graphc.toolchain.failures import CompilerFailed
 
 _MOST_PROGRAMS = 128
 
@@ -69,7 +69,7 @@ class Programs:
         shelf = planner.shelf(pattern, device)
         try:
             bound = self._from_shelf(shelf, sizes, device) or self._planned(pattern, shelf, sizes, device)
-        except Refused as error:
+        except CompilerFailed as error:
             raise blamed(error, planner.assembly(pattern, sizes, device), planner.groups) from None
         planner.note(sizes)
         if not self._loaded:  # later Programs share the first one's memory

@@ -20,7 +20,7 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Call:
+class TimedCall:
     start: float = field(default_factory=perf_counter)
     seconds: float = 0
     steps: dict[Hashable, Sample] = field(default_factory=dict)
@@ -43,4 +43,4 @@ class Call:
         self.add(step, perf_counter() - start - (self.in_steps + self.compiling - before), work)
 
 
-current: ContextVar[Call] = ContextVar("call")
+current: ContextVar[TimedCall] = ContextVar("call")

@@ -15,7 +15,7 @@ _ROOM = '<table border="0" cellpadding="0" cellspacing="0"><tr><td width="{}" he
 _MOST_ROWS_CROSSED = 14
 
 
-class Route(NamedTuple):
+class EdgeRoute(NamedTuple):
     curve: Sequence[Point]  # a start, then three for each Bézier piece
     label: Point
 
@@ -23,7 +23,7 @@ class Route(NamedTuple):
 class Placement(NamedTuple):
     size: Point
     centres: Sequence[Point]
-    routes: Mapping[Pair, Route]  # of the edges that are not too long
+    routes: Mapping[Pair, EdgeRoute]  # of the edges that are not too long
 
 
 def graphviz(source: str) -> Any:
@@ -62,9 +62,9 @@ def place(sizes: Sequence[Point], edges: Mapping[Pair, int], main: Container[Pai
         x, y = map(float, text.split(","))
         return round(x, 1), round(height - y, 1)
 
-    def route(edge: Any) -> Route:
+    def route(edge: Any) -> EdgeRoute:
         curve = list(map(point, edge.attr["pos"].split()))
-        return Route(curve, point(edge.attr["lp"]) if edge.attr["lp"] else curve[0])
+        return EdgeRoute(curve, point(edge.attr["lp"]) if edge.attr["lp"] else curve[0])
 
     centres = [point(graph.get_node(n).attr["pos"]) for n in range(len(sizes))]
     return Placement((width, height), centres, {pair: route(graph.get_edge(*pair)) for pair in near})

@@ -24,7 +24,7 @@ from graphc.tensor.random.base import without_trace
 
 
 @dataclass(frozen=True)
-class Layer:
+class SummaryRow:
     name: str
     kind: str
     shape: tuple[int, ...]  # of its first output
@@ -36,14 +36,14 @@ class Layer:
 class Summary:
     """FLOPs are those of the forward pass: two for each multiply-add of a product or convolution."""
 
-    layers: tuple[Layer, ...]
+    layers: tuple[SummaryRow, ...]
     parameters: int
     flops: int
     frozen: int = 0  # of the parameters
 
     def __repr__(self) -> str:
         rows = [
-            ("Layer", "Kind", "Output", "Parameters", "FLOPs"),
+            ("SummaryRow", "Kind", "Output", "Parameters", "FLOPs"),
             *((x.name, x.kind, str(x.shape), f"{x.parameters:,}", f"{x.flops:,}") for x in self.layers),
             ("Total", "", "", f"{self.parameters:,}", f"{self.flops:,}"),
         ]
@@ -97,7 +97,7 @@ def summary(model: Module, *inputs: Any) -> Summary:
     shapes = analysis.infer(analysis.free_sizes(sizes, values.__getitem__))
     names = {id(module): name for name, module in model.named_modules().items()}
     layers = [
-        Layer(
+        SummaryRow(
             names.get(id(module), ""),
             type(module).__name__,
             concrete(shapes.of[results[0]]),

@@ -14,7 +14,7 @@ from graphc.ops.matmul import MatMul
 from graphc.ops.pool import PoolOp
 from graphc.ops.scan import Scan
 from graphc.plan.fusion import Group
-from graphc.plan.lowering import Formula, lowering_of
+from graphc.plan.lowering import PointwiseLowering, lowering_of
 from graphc.plan.schedule import Schedule, StepKey
 
 
@@ -77,14 +77,14 @@ def work_by_step(
 
 def costliest(group: Group) -> Apply:
     """The node that a step's time is put down to."""
-    if len(group.nodes) == 1 or not isinstance(lowering_of(group.head.op), Formula):
+    if len(group.nodes) == 1 or not isinstance(lowering_of(group.head.op), PointwiseLowering):
         return group.head
 
     def weight(node: Apply) -> tuple[bool, ...]:
         lowering = lowering_of(node.op)
         return (
             isinstance(node.op, PoolOp),
-            not (isinstance(lowering, Formula) and lowering.cheap(node)),
+            not (isinstance(lowering, PointwiseLowering) and lowering.cheap(node)),
             node is group.head,
         )
 

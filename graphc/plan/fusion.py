@@ -1,11 +1,12 @@
 """Which nodes share a kernel. It needs no shapes, so it is decided once per function.
 
-An op is either a *formula* for one element, or an *anchor* with kernels of its own. There are two passes:
+A *pointwise op* has an expression for one element, and a *template op* has kernels of its own. There are
+two passes:
 
-1. From the outputs back, a formula is *inlined* in its reader unless that would repeat work. This is
-   how producers reach load hooks. Every other node is *kept*.
-2. From the inputs on, a kept formula joins the group that computes its input, if it reads exactly the
-   element being computed there. This is how consumers reach store hooks. One that is made from scalars
+1. From the outputs back, a pointwise op is *inlined* in its reader unless that would repeat work. This is
+   how producers reach prologues. Every other node is *kept*.
+2. From the inputs on, a kept pointwise op joins the group that computes its input, if it reads exactly the
+   element being computed there. This is how consumers reach epilogues. One that is made from scalars
    alone, such as a dropout mask, has no such input, so it waits and goes where its first reader goes.
 """
 
@@ -24,7 +25,7 @@ from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import Identity
 from graphc.ops.shape import Reshape
-from graphc.plan.lowering import Access, Anchor, Formula, lowering_of
+from graphc.plan.lowering import Access, PointwiseLowering, TemplateLowering, lowering_of
 
 # These bound the depth of recursion in lowering, and keep a kernel within CUDA's 4 KB of arguments.
 _DEEPEST = 32
@@ -60,9 +61,9 @@ class Place(NamedTuple):
 class Group:
     """The nodes of one step."""
 
-    head: Apply  # its anchor, or the formula whose shape is looped over
+    head: Apply  # its template op, or the pointwise op whose shape is looped over
     rank: int  # in the order of running
-    members: dict[Apply, Place] = field(default_factory=dict)  # kept formulas, each after those it reads
+    members: dict[Apply, Place] = field(default_factory=dict)  # kept pointwise ops, each after those it reads
     nodes: list[Apply] = field(default_factory=list)  # everything that it computes, inlined or not
     # With its place, for what is read only at the element that is being computed there.
     reads: dict[Variable, Place | None] = field(default_factory=dict)
@@ -120,8 +121,8 @@ class _Graph:
     ) -> None:
         self.nodes, self.outputs, self.sizes, self.fusion = nodes, outputs, sizes, fusion
         self.position = {node: position for position, node in enumerate(nodes)}
-        self.level: dict[Apply, int] = {}  # the most anchors on a path to here
-        self._in_hook: set[Apply] = set()  # could be computed in the store hook of a costly anchor
+        self.level: dict[Apply, int] = {}  # the most template ops on a path to here
+        self._in_epilogue: set[Apply] = set()  # could be computed in the epilogue of a costly template op
         self._repeatable: set[Apply] = set()  # cheap all the way from the function's inputs
         self._free: dict[Apply, int] = {}  # made from sizes and scalar inputs by this many cheap nodes
         self._readers = Counter(x for node in nodes for x in node.op.reads(node))
@@ -129,7 +130,7 @@ class _Graph:
             self._classify(node)
 
     def is_formula(self, node: Apply) -> bool:
-        return isinstance(lowering_of(node.op), Formula)
+        return isinstance(lowering_of(node.op), PointwiseLowering)
 
     def edges(self, node: Apply) -> Iterator[tuple[Variable, Access]]:
         access, read = lowering_of(node.op).access, set(node.op.reads(node))
@@ -140,15 +141,15 @@ class _Graph:
     def _classify(self, node: Apply) -> None:
         lowering, edges = lowering_of(node.op), list(self.edges(node))
         level = max((self.level[x.owner] for x, _ in edges if x.owner), default=0)
-        if isinstance(lowering, Anchor):
+        if isinstance(lowering, TemplateLowering):
             self.level[node] = level + 1
             if lowering.costly:
-                self._in_hook.add(node)
+                self._in_epilogue.add(node)
             return
         self.level[node] = level
         aligned = [x.owner for x, access in edges if x.owner and access in (Access.SAME, Access.REARRANGED)]
-        if any(source in self._in_hook and self.level[source] == level for source in aligned):
-            self._in_hook.add(node)
+        if any(source in self._in_epilogue and self.level[source] == level for source in aligned):
+            self._in_epilogue.add(node)
         if level == 0 and lowering.cheap(node) and self._repeatable.issuperset(aligned):
             self._repeatable.add(node)
         from_free = all(x.owner in self._free if x.owner else all(x.broadcastable) for x, _ in edges)
@@ -177,9 +178,9 @@ class _Graph:
         return kept
 
     def _shifted(self, node: Apply) -> Variable | None:
-        """The x of a node like `x - mean`, unless that is free in a store hook."""
+        """The x of a node like `x - mean`, unless that is free in an epilogue."""
         whole = [x for x, access in self.edges(node) if access is Access.SAME]
-        is_sum = node.op.name in ("add", "sub") and node not in self._in_hook
+        is_sum = node.op.name in ("add", "sub") and node not in self._in_epilogue
         return whole[0] if is_sum and len(whole) == 1 else None
 
     def _is_shift(self, node: Apply) -> bool:
@@ -198,7 +199,7 @@ class _Graph:
         if too_big:
             return Apart.TOO_LARGE
         repeated = any(use.repeated for use in uses)
-        if isinstance(node.op, Reshape) and node in self._in_hook and repeated:
+        if isinstance(node.op, Reshape) and node in self._in_epilogue and repeated:
             # A matrix that becomes feature maps is stored as they are, channels last.
             return Apart.FREE_THERE if node.out.ndim >= 4 and node.inputs[0].ndim <= 2 else None
         if node.op.is_view or node in self._free:
@@ -206,11 +207,11 @@ class _Graph:
         if len(uses) > 1:
             return None if self._is_shift(node) and not repeated else Apart.SHARED
         (use,) = uses
-        if node in self._in_hook:
-            # A value leaves a store hook as late and as narrow as it can: after the bias and the activation.
+        if node in self._in_epilogue:
+            # A value leaves an epilogue as late and as narrow as it can: after the bias and the activation.
             narrows = itemsize(node.out.dtype) < max(itemsize(x.dtype) for x in node.inputs)
             same_hook = (
-                use.host in self._in_hook and self.level[use.host] == self.level[node] and not use.route
+                use.host in self._in_epilogue and self.level[use.host] == self.level[node] and not use.route
             )
             if narrows or not same_hook:
                 return Apart.FREE_THERE
@@ -320,7 +321,7 @@ class _Grouping:
         candidates += [self._last_reader[s] for s, views in sources if views == () and s in self._last_reader]
         for group, place in candidates:
             lowering = lowering_of(group.head.op)
-            if isinstance(lowering, Anchor) and not lowering.has_hook:
+            if isinstance(lowering, TemplateLowering) and not lowering.has_epilogue:
                 refusals[group] = Apart.NO_HOOK
             elif place is None or places.get(group, {place}) != {place}:
                 refusals[group] = Apart.ELSEWHERE

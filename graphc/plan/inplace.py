@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from graphc.graph.variable import Variable
 from graphc.plan.fusion import Group
-from graphc.plan.lowering import Anchor, lowering_of
+from graphc.plan.lowering import TemplateLowering, lowering_of
 
 
 def in_place(groups: Sequence[Group], replaced: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
@@ -16,11 +16,13 @@ def in_place(groups: Sequence[Group], replaced: Mapping[Variable, Variable]) -> 
     value's last reader, of just the element that it is about to write.
     """
     last_read = {x: number for number, group in enumerate(groups) for x in group.reads}
-    anchors = [a if isinstance(a := lowering_of(group.head.op), Anchor) else None for group in groups]
-    last_check = max((number for number, a in enumerate(anchors) if a and a.checks_data), default=-1)
+    templates = [
+        a if isinstance(a := lowering_of(group.head.op), TemplateLowering) else None for group in groups
+    ]
+    last_check = max((number for number, a in enumerate(templates) if a and a.checks_data), default=-1)
     chosen = {}
-    for number, (group, anchor) in enumerate(zip(groups, anchors, strict=True)):
-        if number <= last_check or (anchor and anchor.stores_twice):
+    for number, (group, template) in enumerate(zip(groups, templates, strict=True)):
+        if number <= last_check or (template and template.stores_twice):
             continue
         for new in filter(replaced.__contains__, group.writes):
             old, place = replaced[new], group.members.get(new.owner) if new.owner else None

@@ -1,6 +1,6 @@
 """The kinds of kernel. Each back end has one template for each, and knows nothing of ops.
 
-A kernel holds its inputs as expressions and its outputs as stores. Those are its load and store hooks:
+A kernel holds its inputs as expressions and its outputs as stores. Those are its prologue and epilogue:
 whatever was fused in front of it or behind it is simply part of them.
 """
 
@@ -42,7 +42,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Parts:
+class SplitK:
     """A long loop cut into pieces of `length`, which run in parallel and are combined in a fixed order."""
 
     axis: Axis
@@ -62,7 +62,7 @@ class Columns:
 
     kept: Span
     reduced: Span
-    parts: Parts
+    split_k: SplitK
     combine: str
     body: Expr
     total: Named
@@ -79,7 +79,7 @@ class Running:
 
     lines: Span
     along: Axis
-    parts: Parts
+    split_k: SplitK
     initial: Expr  # of line and part
     update: Expr  # of the total so far
     total: Named
@@ -123,7 +123,7 @@ class Contraction:
     row: Axis
     column: Axis
     depth: Axis
-    parts: Parts
+    split_k: SplitK
     left: Factor  # of batch, row and depth
     right: Expr  # of batch, depth and column
     total: Named
@@ -137,11 +137,11 @@ class Contraction:
     @property
     def jobs(self) -> Size:
         """How many independent products it is: one for each part of each in the batch."""
-        return self.batch.extent * self.parts.axis.extent
+        return self.batch.extent * self.split_k.axis.extent
 
 
 @dataclass(frozen=True)
-class Scatter:
+class ScatterKernel:
     """For each `entry` in order, and each `column`: `buffer[address]` takes or adds `value`.
 
     Entries with one `target` go to one worker, so the result is repeatable and needs no atomics.
@@ -213,7 +213,7 @@ class Cursor:
 
 
 @dataclass(frozen=True)
-class Loop:
+class LoopKernel:
     """Runs `body` once for each step, but not once the bool in `stop` is set."""
 
     step: Axis
@@ -273,10 +273,12 @@ class Native:
         return ()
 
 
-Kernel: TypeAlias = Map | Rows | Columns | Running | Contraction | Scatter | Lattice | Loop | Custom | Native
+Kernel: TypeAlias = (
+    Map | Rows | Columns | Running | Contraction | ScatterKernel | Lattice | LoopKernel | Custom | Native
+)
 
 
 def is_empty(kernel: Kernel) -> bool:
-    if isinstance(kernel, Loop):
+    if isinstance(kernel, LoopKernel):
         return kernel.step.extent == 0  # the runtime skips one that has no steps on this call only
     return any(equal(axis.extent, 0) for axis in kernel.axes)

@@ -34,7 +34,7 @@ from graphc.plan.expr import (
     walk,
 )
 from graphc.plan.index import Axis, Division, Index, Position, as_if_fixed, probed, row_major
-from graphc.plan.kernels import Columns, Kernel, Loop, Map, Parts, Rows
+from graphc.plan.kernels import Columns, Kernel, LoopKernel, Map, Rows, SplitK
 
 Finish = Callable[[Expr], Sequence[Store]]
 _FAR = 64  # elements between neighbouring loads, from which a loop is worth blocking
@@ -53,16 +53,16 @@ class Parallelism:
     pieces: int = 1  # the most launches that one map is worth cutting into
 
 
-def cut(length: Size, tasks: Size, wanted: int, grain: int) -> Parts:
+def cut(length: Size, tasks: Size, wanted: int, grain: int) -> SplitK:
     """The same cuts whether the sizes are fixed or vary; a single part, fixed, if no call could need more."""
     too_short = isinstance(length, int) and length < 2 * grain
     busy = isinstance(tasks, int) and 2 * tasks > wanted
     count = 1 if too_short or busy else maximum(1, minimum(length // grain, wanted // maximum(tasks, 1)))
-    return Parts(Axis("part", count), ceil_div(length, count))
+    return SplitK(Axis("part", count), ceil_div(length, count))
 
 
-def single(length: Size) -> Parts:
-    return Parts(Axis("part", 1), length)
+def single(length: Size) -> SplitK:
+    return SplitK(Axis("part", 1), length)
 
 
 class Probe:
@@ -166,7 +166,7 @@ class Turns:
         if self.count == 1:
             return list(kernels)
         start, advance = (once(Store(self._counter, Index(), integer(n))) for n in (Index(), self.index + 1))
-        return [start, Loop(Axis("step", self.count), [], [*kernels, advance], None)]
+        return [start, LoopKernel(Axis("step", self.count), [], [*kernels, advance], None)]
 
 
 def reduction_kernels(
@@ -205,14 +205,14 @@ def fold_kernels(
 ) -> list[Kernel]:
     """Fold `body` over `reduced` at each point of `kept`, and hand each total to `finish`."""
     if along_rows:
-        parts = cut(reduced.size, kept.size, device.tasks, device.elements)
+        split_k = cut(reduced.size, kept.size, device.tasks, device.elements)
     else:
         blocks = product(axis.extent for axis in kept.outer) * ceil_div(kept.inner.extent, device.columns)
-        parts = cut(reduced.size, blocks, device.tasks, device.elements // device.columns)
-    return in_parts(
-        lambda each: _fold_kernel(kept, reduced, parts, combine, body, each, along_rows),
+        split_k = cut(reduced.size, blocks, device.tasks, device.elements // device.columns)
+    return with_split_k(
+        lambda each: _fold_kernel(kept, reduced, split_k, combine, body, each, along_rows),
         kept,
-        parts,
+        split_k,
         combine,
         body.dtype,
         finish,
@@ -220,37 +220,37 @@ def fold_kernels(
     )
 
 
-def in_parts(
+def with_split_k(
     kernel: Callable[[Finish], Kernel],
     kept: Span,
-    parts: Parts,
+    split_k: SplitK,
     combine: str,
     dtype: str,
     finish: Finish,
     along_rows: bool = False,
 ) -> list[Kernel]:
     """`kernel`; and if it works in parts, a second one that combines them before `finish`."""
-    if parts.axis.extent == 1:
+    if split_k.axis.extent == 1:
         return [kernel(finish)]
-    partial = Buffer(dtype, kept.size * parts.axis.extent)
+    partial = Buffer(dtype, kept.size * split_k.axis.extent)
 
     def address(part: Axis) -> Index:
         return row_major((*kept.axes, part) if along_rows else (part, *kept.axes))
 
-    again = Axis("r", parts.axis.extent)
+    again = Axis("r", split_k.axis.extent)
     load = Load(dtype, partial, address(again))
     return [
-        kernel(lambda total: [Store(partial, address(parts.axis), total)]),
+        kernel(lambda total: [Store(partial, address(split_k.axis), total)]),
         _fold_kernel(kept, Span((), again), single(again.extent), combine, load, finish, along_rows),
     ]
 
 
 def _fold_kernel(
-    kept: Span, reduced: Span, parts: Parts, combine: str, body: Expr, finish: Finish, along_rows: bool
+    kept: Span, reduced: Span, split_k: SplitK, combine: str, body: Expr, finish: Finish, along_rows: bool
 ) -> Kernel:
     if not along_rows:
         total = Named(body.dtype)
-        return Columns(kept, reduced, parts, combine, body, total, finish(total))
-    start, stop = parts.bounds(reduced.size)
-    axes = (*kept.axes, parts.axis)
-    return Rows(axes, parts.length, finish(Fold(body.dtype, combine, body, reduced, start, stop, axes)))
+        return Columns(kept, reduced, split_k, combine, body, total, finish(total))
+    start, stop = split_k.bounds(reduced.size)
+    axes = (*kept.axes, split_k.axis)
+    return Rows(axes, split_k.length, finish(Fold(body.dtype, combine, body, reduced, start, stop, axes)))

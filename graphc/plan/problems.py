@@ -11,7 +11,7 @@ from graphc.graph.tape import nearby_values
 from graphc.ops.conv import Geometry
 from graphc.plan.expr import Buffer
 from graphc.plan.index import Axis
-from graphc.plan.kernels import Kernel, Loop, is_empty
+from graphc.plan.kernels import Kernel, LoopKernel, is_empty
 from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism
 from graphc.plan.operands import Epilogue, Operand
@@ -105,4 +105,6 @@ def choose(methods: Iterable[Method]) -> list[Kernel]:
             break
     if len(chosen) == 1:
         return list(chosen[0][1])
-    return [Loop(Axis("step", wins), [], [k for k in own if not is_empty(k)], None) for wins, own in chosen]
+    return [
+        LoopKernel(Axis("step", wins), [], [k for k in own if not is_empty(k)], None) for wins, own in chosen
+    ]

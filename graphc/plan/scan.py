@@ -11,16 +11,16 @@ from graphc.graph.variable import Variable
 from graphc.ops.scan import Scan
 from graphc.plan.expr import Buffer, Literal, Load, Store, as_index, call, integer
 from graphc.plan.index import Axis, Index, Position, flatten
-from graphc.plan.kernels import Cursor, Kernel, Loop
+from graphc.plan.kernels import Cursor, Kernel, LoopKernel
 from graphc.plan.loops import map_kernel, once
 from graphc.plan.lowering import Access, Site
 from graphc.plan.lowering.dense import Stored, already_dense, dense_copy
-from graphc.plan.lowering.registry import anchor
+from graphc.plan.lowering.registry import template_op
 from graphc.plan.operands import Operand
 from graphc.plan.steps import StepBuilder
 
 
-@anchor(Scan, Access.ONCE, has_hook=False, checks_data=True)
+@template_op(Scan, Access.ONCE, has_epilogue=False, checks_data=True)
 def scan(op: Scan, site: Site) -> list[Kernel]:
     return _Lowering(op, site).kernels()
 
@@ -64,7 +64,9 @@ class _Lowering:
             body.append(once(Store(counter, Index(), taken + integer(1))))
         if stop is not None:
             self.before.append(once(Store(inner.buffer(stop), Index(), Literal("bool", False))))
-        loop = Loop(Axis("step", steps), self.cursors, body, None if stop is None else inner.buffer(stop))
+        loop = LoopKernel(
+            Axis("step", steps), self.cursors, body, None if stop is None else inner.buffer(stop)
+        )
         last = as_index(call("and", taken, integer(1)), 2)
         after = [
             map_kernel(x.shape, range(len(x.shape)), partial(self._final, number, pair, x, last))

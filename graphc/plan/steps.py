@@ -1,4 +1,4 @@
-"""A group and its shapes become a step: kernels whose hooks hold all that was fused."""
+"""A group and its shapes become a step: kernels whose prologues and epilogues hold all that was fused."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from graphc.plan.index import Position, flatten
 from graphc.plan.kernels import Kernel, is_empty
 from graphc.plan.layout import Layout
 from graphc.plan.loops import map_kernel, piecewise
-from graphc.plan.lowering import Anchor, Formula, Site, lowering_of
+from graphc.plan.lowering import PointwiseLowering, Site, TemplateLowering, lowering_of
 from graphc.plan.operands import Operand
 from graphc.plan.problems import Backend, Copies
 from graphc.plan.schedule import Schedule
 
 
 @dataclass
-class Step:
+class LoweredStep:
     group: Group
     kernels: list[Kernel]
     failed: Buffer | None  # set by a kernel that meets an index or a label out of range, or a NaN under guard
@@ -60,14 +60,14 @@ class StepBuilder:
         counts = map(product, dict.fromkeys(self.shapes.of.values()))
         return [*counts, *(count for body in self.bodies for count in body.counts())]
 
-    def build(self, group: Group) -> Step:
+    def build(self, group: Group) -> LoweredStep:
         head, lowering = group.head, lowering_of(group.head.op)
         faults, failed = self.schedule.watch.faults, None
         watched = [x for x in (*group.reads, *group.writes) if x in faults and x not in self._tested]
-        if watched or (isinstance(lowering, Anchor) and lowering.checks_data):
+        if watched or (isinstance(lowering, TemplateLowering) and lowering.checks_data):
             failed = self.around.failed if self.around else Buffer("int32", 1)
         kernels: Sequence[Kernel]
-        if isinstance(lowering, Formula):
+        if isinstance(lowering, PointwiseLowering):
             shape, order = self.shapes.of[head.out], self.layout.preferred(head.out)
             stores = partial(self._stores, group, head.out, value=None)
             most = self.backend.parallelism.pieces
@@ -91,10 +91,10 @@ class StepBuilder:
             kernels = [*kernels, *(guard_kernel(self.buffer(x), faults[x], failed) for x in watched)]
         if self.clock:
             kernels = [*kernels, self.clock.tick((self.around and self.around.node, group))]
-        return Step(group, [kernel for kernel in kernels if not is_empty(kernel)], failed)
+        return LoweredStep(group, [kernel for kernel in kernels if not is_empty(kernel)], failed)
 
     def _stores(self, group: Group, root: Variable, at: Position, value: Expr | None) -> list[Store]:
-        """The store hook: from `root`'s element at a position, all of the group's elements there."""
+        """The epilogue: from `root`'s element at a position, all of the group's elements there."""
         reader = _Reader(self, group)
         positions = {root: at}
         if value:
@@ -102,7 +102,7 @@ class StepBuilder:
         for node, place in group.members.items():
             if place.root is root:
                 positions[node.out] = position = self._follow(place, at)
-                reader.computed[node.out] = reader.formula(node, position, None)
+                reader.computed[node.out] = reader.pointwise(node, position, None)
         return [
             Store(
                 self.buffer(v),
@@ -116,7 +116,7 @@ class StepBuilder:
     def _follow(self, place: Place, position: Position) -> Position:
         for view in place.views:
             lowering = lowering_of(view.op)
-            assert isinstance(lowering, Formula) and lowering.forward
+            assert isinstance(lowering, PointwiseLowering) and lowering.forward
             position = lowering.forward(
                 view.op, position, self.shapes.of[view.inputs[0]], self.shapes.of[view.out]
             )
@@ -124,7 +124,7 @@ class StepBuilder:
 
 
 class _Reader:
-    """The load hook: an element of any variable, from memory or from the formulas inlined in a group."""
+    """The prologue: an element of any variable, from memory or from the pointwise ops inlined in a group."""
 
     def __init__(self, builder: StepBuilder, group: Group) -> None:
         self.builder, self.group = builder, group
@@ -150,13 +150,13 @@ class _Reader:
         if equal(product(shape), 0):
             return Literal(dtype, 0)
         if variable.owner and variable not in self.group.reads:
-            return self.formula(variable.owner, position, guard)
+            return self.pointwise(variable.owner, position, guard)
         address = flatten(position, shape, self.builder.layout.stored(variable))
         return Load(dtype, self.builder.buffer(variable), address, guard if position else None)
 
-    def formula(self, node: Apply, position: Position, guard: Expr | None) -> Expr:
+    def pointwise(self, node: Apply, position: Position, guard: Expr | None) -> Expr:
         lowering = lowering_of(node.op)
-        assert not isinstance(lowering, Anchor)
+        assert not isinstance(lowering, TemplateLowering)
         shape = self.builder.shapes.of[node.out]
         return cast(lowering.element(node.op, position, shape, *self.operands(node, guard)), node.out.dtype)
 

@@ -54,7 +54,7 @@ class Part(NamedTuple):
     origin: Origin | None = None
 
 
-class Allocation(NamedTuple):
+class ArenaSpan(NamedTuple):
     """A buffer in an arena, from one step to another."""
 
     name: str
@@ -69,7 +69,7 @@ class Description:
         """`roles` names each result: "out0", or "new w"."""
         self.shapes = Shapes()
         self.parts: dict[str, Part] = {}  # by the number of the step
-        self.blocks: list[Allocation] = []
+        self.blocks: list[ArenaSpan] = []
         self.regions: list[Region] = []
         self.aliases: dict[Variable, Variable] = {}  # from a leaf of a stage to what it stands for
         self.arguments: dict[Variable, Variable] = {}  # from a body's parameter to what it is given
@@ -163,7 +163,7 @@ class Description:
             if assembly.in_arena(buffer) and (nbytes := hint(assembly.linked.lengths[buffer])):
                 name = self.typed(names[buffer]) if buffer in names else "scratch"
                 offset = hint(assembly.linked.addresses[buffer][1])
-                self.blocks.append(Allocation(name, offset, nbytes, numbers[0], numbers[-1]))
+                self.blocks.append(ArenaSpan(name, offset, nbytes, numbers[0], numbers[-1]))
 
     def _groups(self, schedule: Schedule, loop: Apply | None, prefix: str) -> list[Step]:
         steps = []

@@ -51,7 +51,7 @@ class Profile:
     def __init__(self, label: str, describe: Callable[[], Description]) -> None:
         self._label, self._describe = label, describe
         self._activities: list[activity.Activity] = []
-        self._calls: deque[timing.Call] = deque(maxlen=_KEPT_CALLS)
+        self._calls: deque[timing.TimedCall] = deque(maxlen=_KEPT_CALLS)
 
     @contextmanager
     def compiling(self) -> Iterator[list[activity.Activity]]:
@@ -64,7 +64,7 @@ class Profile:
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        token = timing.current.set(call := timing.Call())
+        token = timing.current.set(call := timing.TimedCall())
         try:
             with self.compiling() as call.activities:
                 yield

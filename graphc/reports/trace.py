@@ -14,7 +14,10 @@ Event = dict[str, Any]
 
 
 def events(
-    label: str, activities: Sequence[Activity], calls: Sequence[timing.Call], described: Description | None
+    label: str,
+    activities: Sequence[Activity],
+    calls: Sequence[timing.TimedCall],
+    described: Description | None,
 ) -> list[Event]:
     found = [_event(each.doing, each.stage, each.start, each.seconds) for each in activities]
     for call in calls:
@@ -42,7 +45,7 @@ def _event(name: str, category: str, start: float, seconds: float, **facts: Any)
 def _lay_out(
     steps: Sequence[Step],
     described: Description,
-    call: timing.Call,
+    call: timing.TimedCall,
     start: float,
     found: list[Event],
 ) -> float:

@@ -40,11 +40,11 @@ def total() -> int:
 
 def free() -> int:
     system = _numbers(_PROC / "meminfo")
-    room = [1024 * system["MemAvailable"] if "MemAvailable" in system else total()]
+    available = [1024 * system["MemAvailable"] if "MemAvailable" in system else total()]
     for group, limit in _limits().items():
         used = _numbers(group / "memory.stat")  # cached files give way, so they do not count
-        room.append(limit - used.get("anon", used.get("total_rss", 0)))
-    return 1024 * system.get("SwapFree", 0) + min(room)
+        available.append(limit - used.get("anon", used.get("total_rss", 0)))
+    return 1024 * system.get("SwapFree", 0) + min(available)
 
 
 def require(nbytes: int) -> None:

@@ -18,7 +18,7 @@ END, LAUNCH, EXTERNAL, BANDED, REPEAT, CHECK = range(6)  # the records of c/scri
 NUMBER = -1  # in place of a base: the argument is a size, not an address
 
 
-class Entry(NamedTuple):
+class KernelEntry(NamedTuple):
     """A kernel of the module."""
 
     source: str
@@ -34,7 +34,7 @@ class Output(NamedTuple):
 @dataclass(frozen=True)
 class Program:
     source: str
-    kernels: dict[str, Entry]  # the script counts them in this order
+    kernels: dict[str, KernelEntry]  # the script counts them in this order
     externals: Sequence[Hashable]  # the same for libraries' routines, which the device finds from these
     pattern: Pattern
     code: array[int] | list[tape.Instruction]  # of `bind`; a list only if a user's op has a shape rule

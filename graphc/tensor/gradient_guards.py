@@ -17,7 +17,7 @@ from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
 from graphc.ops.scalar import invert, or_
 from graphc.ops.shape import filled_like
-from graphc.tensor.gradient_masks import Mask, Term, total
+from graphc.tensor.gradient_masks import GradientMask, Term, total
 
 
 class Guard:
@@ -76,8 +76,8 @@ def joined(
         dtype = upcast(*(term.value.dtype for term in sums if term))
         a, b = (cast(term.value, dtype) if term else filled_like(x, 0, dtype) for term in sums)
         # A mask that only one side has may depend on what only that side computes.
-        masks = {term.mask if term else Mask() for term in sums}
-        return Term(IfElse()(condition, a, b), masks.pop() if len(masks) == 1 else Mask())
+        masks = {term.mask if term else GradientMask() for term in sums}
+        return Term(IfElse()(condition, a, b), masks.pop() if len(masks) == 1 else GradientMask())
 
     def move(guard: Guard, outer: Guard) -> None:
         if guard.parent is not outer:

@@ -28,7 +28,7 @@ from graphc.ops.shape import DimShuffle, Join, alloc, filled_like, rebroadcast, 
 from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Softmax, SoftmaxCrossEntropy
 
 
-class Mask(NamedTuple):
+class GradientMask(NamedTuple):
     """An element counts where all of these hold. They are kept apart since the coarser travel further."""
 
     whole: Variable | None = None  # a scalar, which passes every op
@@ -39,7 +39,7 @@ class Mask(NamedTuple):
         condition = _all(self)
         return switch(condition, g, 0) if condition is not None else g
 
-    def narrowed(self, condition: Variable | None, x: Variable) -> Mask:
+    def narrowed(self, condition: Variable | None, x: Variable) -> GradientMask:
         """With one more condition on the elements of `x`."""
         if condition is None:
             return self
@@ -51,17 +51,19 @@ class Mask(NamedTuple):
             return self._replace(rows=_all([self.rows, condition]))
         return self._replace(elements=_all([self.elements, condition]))
 
-    def moved(self, move: Callable[[Variable], Variable], x: Variable) -> Mask:
+    def moved(self, move: Callable[[Variable], Variable], x: Variable) -> GradientMask:
         """The mask of `x`, to whose elements `move` takes a condition."""
         rows = None if self.rows is None else move(self.rows)
-        return Mask(self.whole, rows).narrowed(None if self.elements is None else move(self.elements), x)
+        return GradientMask(self.whole, rows).narrowed(
+            None if self.elements is None else move(self.elements), x
+        )
 
 
 class Term(NamedTuple):
     """A part of a gradient, which is zero outside its mask."""
 
     value: Variable
-    mask: Mask = Mask()
+    mask: GradientMask = GradientMask()
 
 
 def _all(conditions: Iterable[Variable | None]) -> Variable | None:
@@ -79,7 +81,7 @@ def total(terms: Sequence[Term]) -> Term:
             return None
         return reduce(or_, conditions)
 
-    mask = masks[0] if len(masks) == 1 else Mask(*map(either, range(len(Mask._fields))))
+    mask = masks[0] if len(masks) == 1 else GradientMask(*map(either, range(len(GradientMask._fields))))
     return Term(reduce(add, (term.value for term in terms)), mask)
 
 
@@ -99,11 +101,11 @@ def terms_through(
     if first and not any(given[1:]):
         return (None if g is None else _masked(node, number, first, g) for number, g in enumerate(values))
     wholes = {term.mask.whole for term in given if term}
-    mask = Mask(wholes.pop() if len(wholes) == 1 else None)
+    mask = GradientMask(wholes.pop() if len(wholes) == 1 else None)
     return (None if g is None else _remasked(g, mask) for g in values)
 
 
-def _remasked(g: Variable, mask: Mask) -> Term:
+def _remasked(g: Variable, mask: GradientMask) -> Term:
     is_undefined = g.owner and isinstance(g.owner.op, Undefined)  # the caller looks for that
     return Term(g) if is_undefined else Term(mask.apply(g), mask)
 
@@ -153,7 +155,7 @@ def _through_product(node: Apply, given: Variable, whole: Variable | None, rows:
     """A row of the left factor that does not count must stay out of the right one's gradient, and so on."""
     last = node.out.ndim - 1
     masks = [
-        Mask(whole, None if rows.broadcastable[kept] else _any(rows, [summed]))
+        GradientMask(whole, None if rows.broadcastable[kept] else _any(rows, [summed]))
         for kept, summed in ((last - 1, last), (last, last - 1))
     ]
     factors = [rebroadcast(m.apply(x), x.broadcastable) for m, x in zip(masks, node.inputs, strict=True)]
@@ -186,14 +188,14 @@ def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
             return Term(g, mask.narrowed(selection, x))
         return Term(g if isinstance(op, Sum) else mask.apply(g), mask)
     if op.selects and (selection := _selection(g)) is not None:
-        return Term(g, Mask(mask.whole).narrowed(selection, x))
+        return Term(g, GradientMask(mask.whole).narrowed(selection, x))
     if isinstance(op, SoftmaxCrossEntropy | DenseCrossEntropy) and not getattr(op, "as_index", False):
         # Most classifiers can ignore a label. Passing that mask on would cost each of their layers a pass.
         g = mask.moved(lambda condition: restore_axes(condition, [x.ndim - 1]), x).apply(g)
-        return Term(g, Mask(mask.whole))
+        return Term(g, GradientMask(mask.whole))
     if isinstance(op, Softmax | LogSoftmax) and mask.rows is not None:
-        return _remasked(g, Mask(mask.whole, _any(mask.rows, [op.axis])))
-    return _remasked(g, Mask(mask.whole))
+        return _remasked(g, GradientMask(mask.whole, _any(mask.rows, [op.axis])))
+    return _remasked(g, GradientMask(mask.whole))
 
 
 def _leaves_out(node: Apply, number: int) -> bool:

@@ -127,7 +127,7 @@ def cached(
         entry = Entry(folder() / (name := _name(suffix, ingredients, tool)), build())
     except OSError as error:
         if scratch.says_full(str(error)) or scratch.is_full():
-            raise scratch.no_room(str(error)) from None
+            raise scratch.disk_full(str(error)) from None
         raise
     if not _store(name, entry.code + _checksum(name, entry.code)):
         _unwritten[entry.path] = entry

@@ -20,7 +20,7 @@ class NotCached(CompileError):
         super().__init__(f"{missing}, and the cache does not have this code")
 
 
-class Refused(CompileError):
+class CompilerFailed(CompileError):
     def __init__(self, cause: str, message: str = "", source: str = "") -> None:
         super().__init__(cause)
         self._message, self._source = message, source
@@ -38,11 +38,11 @@ class Refused(CompileError):
 def failure(compiler: str, message: str, source: str, suffix: str) -> CompileError:
     # A compiler may give a line of the source even for a failed write, so its words come first.
     if scratch.says_full(message) or (not _FIRST_ERROR.search(message) and scratch.is_full()):
-        return scratch.no_room(message)
+        return scratch.disk_full(message)
     name = f"failed-{hashlib.sha256(source.encode()).hexdigest()[:16]}{suffix}"
     try:
         path = str(cache.write(name, source.encode()))
     except OSError as error:
         path = f"<a source that could not be kept: {error.strerror}>"
     said = _UNNAMED.sub(lambda _: path, message.strip()) or "(it gave no message)"
-    return Refused(f"{compiler} could not compile {path}:\n{said}", message, source)
+    return CompilerFailed(f"{compiler} could not compile {path}:\n{said}", message, source)

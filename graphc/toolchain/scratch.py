@@ -47,7 +47,7 @@ def is_full() -> bool:
     return False
 
 
-def no_room(detail: str) -> CompileError:
+def disk_full(detail: str) -> CompileError:
     where = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
     return CompileError(
         f"there is no room for the compiler's files in {where}. Free some space, raise the quota or "

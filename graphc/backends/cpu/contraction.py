@@ -31,7 +31,7 @@ _LEAST_WORK = 2**17  # multiply-adds worth waking another thread for
 
 
 @dataclass(frozen=True, order=True)
-class Tile:
+class RegisterTile:
     """The block of a contraction's output that stays in registers: `rows` by `vectors` vectors."""
 
     dtype: str
@@ -56,7 +56,7 @@ class Tile:
         return f"tile_{self.dtype}_{self.rows}x{self.columns}"
 
 
-def choose_tile(k: Contraction, target: Target) -> Tile:
+def choose_tile(k: Contraction, target: Target) -> RegisterTile:
     """The tile that takes the fewest cycles, edges included. It never changes the result's bits."""
     dtype, rows, columns = k.total.dtype, k.row.extent, k.column.extent
     lanes, registers = target.vector_bytes // itemsize(dtype), target.vector_registers
@@ -71,17 +71,17 @@ def choose_tile(k: Contraction, target: Target) -> Tile:
         # Rows that lie a power of two apart share a set of the cache, which holds eight.
         return down * across * (max(r * v / 2, (r + v) / 2, 4.6) + (r + v) / 16 + (r > 8) * (v == 1) * 2)
 
-    return Tile(dtype, *min(shapes, key=cycles), lanes)
+    return RegisterTile(dtype, *min(shapes, key=cycles), lanes)
 
 
-def blocks(k: Contraction, tile: Tile, most_threads: int) -> tuple[Size, Size]:
+def blocks(k: Contraction, tile: RegisterTile, most_threads: int) -> tuple[Size, Size]:
     """A task's rows and columns: as many as the cache holds, but few enough to share the work out."""
     rows, columns, jobs = k.row.extent, k.column.extent, k.jobs
     tall, wide = (
         maximum(1, ceil_div(size, side)) for size, side in ((rows, tile.rows), (columns, tile.columns))
     )
     down, across = ceil_div(tall * tile.rows, tile.most_rows), ceil_div(wide, tile.most_panels)
-    threads = minimum(most_threads, maximum(1, rows * columns * k.parts.length * jobs // _LEAST_WORK))
+    threads = minimum(most_threads, maximum(1, rows * columns * k.split_k.length * jobs // _LEAST_WORK))
 
     def evened(cuts: Size, beside: Size, most: Size) -> Size:
         """More cuts, until the threads get equally many tasks, or so many that it does not matter."""
@@ -120,7 +120,7 @@ def right_reads_only(k: Contraction, buffers: Collection[Buffer]) -> bool:
     return bool(read) and all(buffer in buffers for buffer in read)
 
 
-def operands(k: Contraction, left: Load, tile: Tile) -> dict[str, Any]:
+def operands(k: Contraction, left: Load, tile: RegisterTile) -> dict[str, Any]:
     """How contraction.c.j2 is to read them."""
     by_depth = Index({term: factor for term, factor in left.address.terms.items() if k.depth in term.axes})
     by_row, pitch, columns = left.address - by_depth, by_depth.terms.get(k.depth), k.column.extent
@@ -135,7 +135,7 @@ def operands(k: Contraction, left: Load, tile: Tile) -> dict[str, Any]:
         "by_depth": by_depth,
         "left_is_copied": panels >= 4 and crowded and rows_adjoin,
         "right_is_streamed": plain and _runs_along(k.right, k.column) and k.column in k.right.axes,
-        "turned": not _runs_along(k.right, k.column) and _runs_along(k.right, k.depth),
+        "transposed": not _runs_along(k.right, k.column) and _runs_along(k.right, k.depth),
         "panels": min(tile.most_panels, panels),
         "streamed": _streamed(k),
         "stores_along_rows": all(store.address.terms.get(k.row) == 1 for store in k.stores),
@@ -173,7 +173,7 @@ def _runs_along(operand: Expr, axis: Axis) -> bool:
 
 
 def _padded_copy(k: Contraction) -> tuple[Map, Load]:
-    """The left operand with its margins written out and its load hook applied, once per element."""
+    """The left operand with its margins written out and its prologue applied, once per element."""
     left, dtype = k.left, k.total.dtype
     shape = tuple(
         atomic(size + low + high) for size, (low, high) in zip(left.shape, left.margins, strict=True)
@@ -192,7 +192,7 @@ def _padded_copy(k: Contraction) -> tuple[Map, Load]:
 
 
 def _streamed(k: Contraction) -> list[Load]:
-    """What the store hook reads or writes a row at a time, which is worth fetching early."""
+    """What the epilogue reads or writes a row at a time, which is worth fetching early."""
     items = (x for x in walk(k.stores) if isinstance(x, Load | Store) and k.row in x.address.axes)
     plain = (
         x

@@ -21,7 +21,7 @@ from graphc.plan.kernels import (
     Map,
     Rows,
     Running,
-    Scatter,
+    ScatterKernel,
     is_empty,
 )
 from graphc.plan.loops import Parallelism
@@ -42,7 +42,7 @@ class CGenerator(Generator):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._tiles: set[contraction.Tile] = set()
+        self._tiles: set[contraction.RegisterTile] = set()
 
     def methods(self, problem: Problem) -> Iterator[Method]:
         return methods(problem, self.target)
@@ -67,7 +67,7 @@ class CGenerator(Generator):
                 yield self._side_by_side("running", kernel, lines, _LINES, lines.size * kernel.along.extent)
             case Contraction():
                 yield from self._contraction(kernel, contraction.right_reads_only(kernel, unchanging))
-            case Scatter():
+            case ScatterKernel():
                 yield self.emit("scatter", kernel, minimum(8, ceil_div(kernel.column.extent, 64)))
             case Lattice():
                 yield self.emit("ctc_lattice", kernel, kernel.example.extent)
@@ -79,7 +79,7 @@ class CGenerator(Generator):
         self, template: str, k: Columns | Running, lines: Span, width: int, elements: Size
     ) -> Launch:
         """A kernel that takes `width` neighbouring lines at a time through each part of their length."""
-        count = product(axis.extent for axis in (*lines.outer, k.parts.axis))
+        count = product(axis.extent for axis in (*lines.outer, k.split_k.axis))
         count *= ceil_div(lines.inner.extent, width)
         return self.emit(template, k, minimum(count, ceil_div(elements, _TASK)), count=count, WIDTH=width)
 

@@ -75,7 +75,7 @@ class Autotuner:
 
     def key(self, product: Product) -> tuple[str, ...]:
         fused = library_epilogue(product.problem)
-        epilogue = f"bias {bool(fused.bias)}" if fused else "hook"
+        epilogue = f"bias {bool(fused.bias)}" if fused else "general"
         return (*self.machine(), CudaGenerator.fingerprint(), product.geometry, epilogue)
 
     def remembered(self, key: Sequence[str]) -> str | None:

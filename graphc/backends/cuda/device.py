@@ -10,7 +10,7 @@ from graphc.backends.codegen import Generator
 from graphc.backends.cuda.autotuner import Autotuner, Choices
 from graphc.backends.cuda.generator import CudaGenerator, cuda_target
 from graphc.backends.cuda.libraries import Libraries
-from graphc.backends.device import Device, Planned
+from graphc.backends.device import Device, HasFamily
 from graphc.plan.target import Flags
 from graphc.runtime.cuda.executable import CudaExecutable
 from graphc.runtime.cuda.gpu import Gpu
@@ -18,7 +18,7 @@ from graphc.runtime.cuda.launcher import Launcher
 from graphc.runtime.executable import Caller
 from graphc.runtime.program import Program
 
-_Planned = TypeVar("_Planned", bound=Planned)
+_Planned = TypeVar("_Planned", bound=HasFamily)
 
 
 class CudaDevice(Device):

@@ -12,8 +12,8 @@ from typing import Any
 
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator
-from graphc.backends.cuda.horizontal_fusion import SmallMap, joined
-from graphc.backends.cuda.kernels import LibraryCall, Staging, Tiled, Transpose
+from graphc.backends.cuda.horizontal_fusion import SmallMap, fused_horizontally
+from graphc.backends.cuda.kernels import LibraryCall, Staging, Tiled, TransposeKernel
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.vectors import Vectors
@@ -33,7 +33,7 @@ from graphc.plan.kernels import (
     Map,
     Rows,
     Running,
-    Scatter,
+    ScatterKernel,
 )
 from graphc.plan.loops import Parallelism
 from graphc.plan.problems import Method, Problem
@@ -60,7 +60,7 @@ def _fit(extent: Size, options: tuple[int, ...]) -> int:
     return next((side for side in options if isinstance(extent, int) and extent <= side), options[-1])
 
 
-def _transpose_sides(k: Transpose) -> tuple[int, int]:
+def _transpose_sides(k: TransposeKernel) -> tuple[int, int]:
     """A short axis is taken whole, so that the tile's lines follow each other in memory."""
 
     def side(own: Size, other: Size) -> int:
@@ -130,7 +130,7 @@ class CudaGenerator(Generator):
         yield Method("the plain template", product.plainly)
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
-        return joined(script, self._together)
+        return fused_horizontally(script, self._fused_horizontally)
 
     def launches(self, kernel: Kernel, unchanging: Set[Buffer]) -> Iterator[Launch]:
         match kernel:
@@ -138,7 +138,7 @@ class CudaGenerator(Generator):
                 yield self._map(kernel)
             case Staging():
                 yield from (replace(each, prepares=True) for each in self.launches(kernel.copy, unchanging))
-            case Transpose(read=read, written=written):
+            case TransposeKernel(read=read, written=written):
                 sides = _transpose_sides(kernel)
                 blocks = ceil_div(read.extent, sides[0]) * ceil_div(written.extent, sides[1])
                 yield self._emit("transpose", kernel, blocks * kernel.batch.extent, sides=sides)
@@ -148,11 +148,11 @@ class CudaGenerator(Generator):
                 block = (lanes, _THREADS // lanes)
                 yield self._emit("rows", kernel, ceil_div(count, block[1]), block, count=count, lanes=lanes)
             case Columns():
-                blocks = ceil_div(kernel.kept.size, 32) * kernel.parts.axis.extent
+                blocks = ceil_div(kernel.kept.size, 32) * kernel.split_k.axis.extent
                 yield self._emit("columns", kernel, blocks, (32, _THREADS // 32))
             case Running():
                 yield self._emit(
-                    "running", kernel, ceil_div(kernel.lines.size * kernel.parts.axis.extent, _THREADS)
+                    "running", kernel, ceil_div(kernel.lines.size * kernel.split_k.axis.extent, _THREADS)
                 )
             case Contraction():
                 yield self._contraction(kernel)
@@ -160,7 +160,7 @@ class CudaGenerator(Generator):
                 yield self._tiled(kernel)
             case LibraryCall():
                 yield kernel.launch()
-            case Scatter():
+            case ScatterKernel():
                 owners = _owners_for(kernel.entry.extent)
                 yield self._emit(
                     "scatter", kernel, owners * ceil_div(kernel.column.extent, 32), (32, 1), owners=owners
@@ -195,7 +195,7 @@ class CudaGenerator(Generator):
         small = _is_small(k.span.size) and all(_is_small(buffer.count) for buffer in launch.buffers)
         return SmallMap(**vars(launch)) if small else launch
 
-    def _together(self, maps: Sequence[Launch]) -> Launch:
+    def _fused_horizontally(self, maps: Sequence[Launch]) -> Launch:
         buffers: list[Buffer] = list(dict.fromkeys(buffer for each in maps for buffer in each.buffers))
         pointers = {buffer: f"p{number}" for number, buffer in enumerate(buffers)}
         parameters = [f"{storage_name(buffer.dtype)}* {name}" for buffer, name in pointers.items()]
@@ -207,9 +207,9 @@ class CudaGenerator(Generator):
             members.append(
                 {"function": each.function, "arguments": arguments, "start": stop - each.tasks, "stop": stop}
             )
-        text = self._render("together", name=NAME, parameters=parameters, members=members, THREADS=_THREADS)
+        text = self._render("horizontal", name=NAME, parameters=parameters, members=members, THREADS=_THREADS)
         return Launch(
-            self._named("together", text),
+            self._named("horizontal", text),
             buffers,
             [size for each in maps for size in each.sizes],
             stops[-1],

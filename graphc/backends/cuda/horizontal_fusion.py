@@ -1,4 +1,4 @@
-"""Joining small maps into one launch. An optimiser has one for each bias, shorter than its launch."""
+"""Horizontal fusion: small maps as one launch. An optimiser has one for each bias, and each is brief."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _written(item: Item) -> set[Buffer]:
     return set(item.written if isinstance(item, Launch) else touched(item))
 
 
-def joined(script: Sequence[Item], join: Join) -> list[Item]:
+def fused_horizontally(script: Sequence[Item], join: Join) -> list[Item]:
     """A small map waits until something needs it. Those that nothing needs, such as updates, go last."""
     later_touched: set[Buffer] = set()
     later_written: set[Buffer] = set()
@@ -32,7 +32,9 @@ def joined(script: Sequence[Item], join: Join) -> list[Item]:
         if isinstance(item, SmallMap) and _is_free(item, later_touched, later_written):
             last.append(item)
         else:
-            needed.append(replace(item, body=joined(item.body, join)) if isinstance(item, Repeat) else item)
+            needed.append(
+                replace(item, body=fused_horizontally(item.body, join)) if isinstance(item, Repeat) else item
+            )
         later_touched.update(touched(item))
         later_written |= _written(item)
     return list(_batched([*needed[::-1], *last[::-1]], join))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc.backends.cuda.libraries import RoutineKey
-from graphc.backends.cuda.tiles import Tile, vector_width
+from graphc.backends.cuda.tiles import BlockTile, vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
 from graphc.backends.script import Launch
 from graphc.graph.sizes import is_multiple
@@ -37,7 +37,7 @@ class Tiled(Native):
     contraction: Contraction
     left: Chunked
     right: Chunked
-    tile: Tile
+    tile: BlockTile
     precision: str
 
     @property
@@ -46,7 +46,7 @@ class Tiled(Native):
 
 
 @dataclass(frozen=True)
-class Transpose(Native):
+class TransposeKernel(Native):
     """`stores` of `held`, which is `value`. The loads run along `read`, and the stores along `written`."""
 
     batch: Axis

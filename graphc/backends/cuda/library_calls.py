@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphc.backends.cuda.kernels import LibraryCall
-from graphc.backends.cuda.libraries import Convolution, Gemm, Routine, RoutineKey
+from graphc.backends.cuda.libraries import ConvDescriptor, GemmDescriptor, Routine, RoutineKey
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.rearranging import rearranging
 from graphc.backends.cuda.staging import Stager, matrix_order, mirror
@@ -45,7 +45,7 @@ class LibraryForm:
         self._epilogue = library_epilogue(problem) if fuse else None
         self._operands: list[Buffer] = []
         self._bias = bool(self._epilogue and self._epilogue.bias)
-        self.descriptor: Convolution | Gemm | None = None
+        self.descriptor: ConvDescriptor | GemmDescriptor | None = None
         # A routine is checked at one size, and at another it may be a different algorithm, or refuse.
         if all(isinstance(n, int) for n in (*problem.left.shape, *problem.right.shape, *problem.shape)):
             self.descriptor = self._convolution(problem) if isinstance(problem, ConvProblem) else self._gemm()
@@ -69,7 +69,7 @@ class LibraryForm:
         after = [] if self._epilogue else [rearranging(shape, read, problem.epilogue.stores)]
         return [*self._stager.commit(), call, *after]
 
-    def _gemm(self) -> Gemm | None:
+    def _gemm(self) -> GemmDescriptor | None:
         a, b = self._problem.left, self._problem.right
         left, right = self._strides(a), self._strides(b)
         if not (left and right):
@@ -78,7 +78,9 @@ class LibraryForm:
             (product(a.shape[:-2]), *self._problem.shape[-2:], a.shape[-1])
         )
         dtype = "bfloat16" if self._precision == "bfloat16" else "float32"
-        return Gemm(batch, rows, columns, depth, left, right, dtype, self._precision == "tf32", self._bias)
+        return GemmDescriptor(
+            batch, rows, columns, depth, left, right, dtype, self._precision == "tf32", self._bias
+        )
 
     def _strides(self, x: Operand) -> tuple[int, int, int] | None:
         (batch, which), (axes, at) = flat_axis("batch", x.shape[:-2]), probed(x.shape[-2:])
@@ -96,7 +98,7 @@ class LibraryForm:
         apart = (column == 1 and row >= columns) or (row == 1 and column >= rows)
         return (each, row, column) if apart and each >= 0 else None
 
-    def _convolution(self, problem: ConvProblem) -> Convolution | None:
+    def _convolution(self, problem: ConvProblem) -> ConvDescriptor | None:
         """Under bfloat16 it runs in TF32, since cuDNN would round its results to bfloat16 as well."""
         kind, geometry, operands = problem.kind, problem.geometry, (problem.left, problem.right)
         (a, b), result = (concrete(x.shape) for x in operands), concrete(problem.shape)
@@ -109,7 +111,7 @@ class LibraryForm:
             self._stager.dense(x, problem.result_order, flip=geometry.flip and is_filters)
             for x, is_filters in zip(operands, (kind == "images", kind == "forward"), strict=True)
         ]
-        return Convolution(
+        return ConvDescriptor(
             kind,
             images,
             filters,

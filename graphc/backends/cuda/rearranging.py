@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from graphc.backends.cuda.kernels import Transpose
+from graphc.backends.cuda.kernels import TransposeKernel
 from graphc.graph.sizes import Shape, Size, divide_exactly
 from graphc.plan.expr import Named, Read, Store, Write, flat_axis, walk
 from graphc.plan.index import Axis, Division, Index, Position, flatten
@@ -68,4 +68,4 @@ def _between(shape: Shape, read: Read, write: Write) -> Kernel:
         where.update(zip(group, position, strict=True))
     value = read(at := probe.position(where))
     held = Named(value.dtype)
-    return Transpose(loops[0], loops[1], loops[2], value, held, write(at, held))
+    return TransposeKernel(loops[0], loops[1], loops[2], value, held, write(at, held))

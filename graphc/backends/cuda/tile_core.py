@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphc.backends.cuda.kernels import Chunked, Tiled, Transpose
+from graphc.backends.cuda.kernels import Chunked, Tiled, TransposeKernel
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.rearranging import rearranging
 from graphc.backends.cuda.staging import Stager, matrix_order, padded, trimmed, whole_vectors
-from graphc.backends.cuda.tiles import Tile, ranked, vector_width
+from graphc.backends.cuda.tiles import BlockTile, ranked, vector_width
 from graphc.graph.sizes import product, typical
 from graphc.plan.expr import Buffer, Expr, Literal, Load, Store
 from graphc.plan.index import Position, flatten
@@ -22,7 +22,7 @@ from graphc.plan.problems import ConvProblem, Problem
 _FEW = 2**10  # results, which are not worth a launch to store in a better order
 
 
-def on_the_core(given: Product, tile: Tile | None = None, remark: str = "") -> list[Kernel] | None:
+def on_the_core(given: Product, tile: BlockTile | None = None, remark: str = "") -> list[Kernel] | None:
     """None if the operands cannot be put in chunks. Without `tile`, the rule chooses."""
     stager = Stager(given.problem.copies)
     left, right = _staged(given.problem, given.precision, stager)
@@ -33,7 +33,7 @@ def on_the_core(given: Product, tile: Tile | None = None, remark: str = "") -> l
     return [*stager.commit(), *kernels] if any(isinstance(k, Tiled) for k in kernels) else None
 
 
-def _tiled(given: Product, k: Contraction, tile: Tile | None, remark: str) -> Kernel:
+def _tiled(given: Product, k: Contraction, tile: BlockTile | None, remark: str) -> Kernel:
     precision = given.precision
     left = Chunked.of(k.left.at(k.left.position), k.row, k.depth, precision)
     right = Chunked.of(k.right, k.column, k.depth, precision)
@@ -84,9 +84,9 @@ def _lowered(given: Product, staged: Problem) -> Sequence[Kernel]:
         staged.shape, lambda at: Load(dtype, made, flatten(at, shape, order)), epilogue.stores
     )
     # The core itself can store along its rows, but the kernel that combines a split-K cannot.
-    is_whole = given.contractions[0].parts.axis.extent == 1
+    is_whole = given.contractions[0].split_k.axis.extent == 1
     along_rows = given.problem.epilogue.stored_order[-1] == order[-2] and is_whole
-    needs_none = along_rows or not isinstance(after, Transpose) or typical(made.count) <= _FEW
+    needs_none = along_rows or not isinstance(after, TransposeKernel) or typical(made.count) <= _FEW
     if needs_none and shape == staged.shape and not given.adds:
         return direct(staged)
     clear = map_kernel(shape, order, lambda at: keep(at, Literal(dtype, 0), adds=False))

@@ -15,13 +15,13 @@ def vector_width(precision: str) -> int:
     return 8 if precision == "bfloat16" else 4
 
 
-class Tile(NamedTuple):
+class BlockTile(NamedTuple):
     rows: int
     columns: int
     warp_rows: int
     warp_columns: int
     stages: int
-    chunks: int = 4  # of 16 bytes, along the depth of a slab
+    chunks: int = 4  # of 16 bytes, along the depth of a stage
 
     @property
     def threads(self) -> int:
@@ -29,9 +29,9 @@ class Tile(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        """The slabs, whose place the sums take on their way out."""
-        slabs = self.stages * (self.rows + self.columns) * self.chunks * 16
-        return max(slabs, self.threads * (self.warp_columns + 8) * 4)
+        """The stages, whose place the sums take on their way out."""
+        stages = self.stages * (self.rows + self.columns) * self.chunks * 16
+        return max(stages, self.threads * (self.warp_columns + 8) * 4)
 
     def depth(self, precision: str) -> int:
         return self.chunks * vector_width(precision)
@@ -41,34 +41,34 @@ class Tile(NamedTuple):
 
 
 _NARROW = (
-    Tile(128, 64, 64, 32, 4),
-    Tile(64, 128, 64, 32, 4),
-    Tile(64, 64, 32, 32, 4),
-    Tile(128, 32, 32, 32, 4),
-    Tile(32, 64, 32, 32, 4),
+    BlockTile(128, 64, 64, 32, 4),
+    BlockTile(64, 128, 64, 32, 4),
+    BlockTile(64, 64, 32, 32, 4),
+    BlockTile(128, 32, 32, 32, 4),
+    BlockTile(32, 64, 32, 32, 4),
 )
-# Tensor cores need no registers for a slab's values, which leaves room for twice the sums.
+# Tensor cores need no registers for a stage's values, which leaves room for twice the sums.
 _ON_TENSOR_CORES = (
-    Tile(128, 128, 64, 64, 3),
-    Tile(128, 128, 64, 64, 3, chunks=8),
-    Tile(256, 64, 64, 64, 4),
-    Tile(256, 128, 64, 64, 4),
+    BlockTile(128, 128, 64, 64, 3),
+    BlockTile(128, 128, 64, 64, 3, chunks=8),
+    BlockTile(256, 64, 64, 64, 4),
+    BlockTile(256, 128, 64, 64, 4),
 )
 
 
-def tiles(precision: str) -> tuple[Tile, ...]:
+def tiles(precision: str) -> tuple[BlockTile, ...]:
     if precision == "float32":
-        return (Tile(128, 128, 64, 32, 3), *_NARROW)
-    # In TF32, a convolution with the deep slab runs out of registers on sm_80.
+        return (BlockTile(128, 128, 64, 32, 3), *_NARROW)
+    # In TF32, a convolution with the deep stage runs out of registers on sm_80.
     return (*(tile for tile in _ON_TENSOR_CORES if precision != "tf32" or tile.chunks == 4), *_NARROW)
 
 
-def ranked(k: Contraction, precision: str, shared_bytes: int = PLAIN_SHARED_BYTES) -> list[Tile]:
+def ranked(k: Contraction, precision: str, shared_bytes: int = PLAIN_SHARED_BYTES) -> list[BlockTile]:
     """The tiles that fit, the likely quickest first. The order does not follow a size that varies."""
     rows, columns, jobs = map(typical, (k.row.extent, k.column.extent, k.jobs))
     copying = 16 if precision == "float32" else 64  # multiply-adds, in the time that one element takes
 
-    def cost(tile: Tile) -> int:
+    def cost(tile: BlockTile) -> int:
         blocks = jobs * -(-rows // tile.rows) * -(-columns // tile.columns)
         each = tile.rows * tile.columns + copying * (tile.rows + tile.columns)
         return -(-blocks // _PROCESSORS) * each

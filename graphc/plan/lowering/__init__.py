@@ -1,4 +1,4 @@
-"""How each op is computed, in terms that suit every device: as a formula, or as kernels."""
+"""How each op is computed, in terms that suit every device: as a pointwise op, or as a template op."""
 
 from graphc.plan.lowering import (
     contraction,
@@ -12,13 +12,13 @@ from graphc.plan.lowering import (
     softmax,
     templated,
 )
-from graphc.plan.lowering.registry import Access, Anchor, Formula, Site, lowering_of
+from graphc.plan.lowering.registry import Access, PointwiseLowering, Site, TemplateLowering, lowering_of
 
 __all__ = [
     "Access",
-    "Anchor",
-    "Formula",
+    "PointwiseLowering",
     "Site",
+    "TemplateLowering",
     "contraction",
     "ctc",
     "indexing",

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from graphc.ops.conv import Conv, ConvGradInput, ConvGradWeights, ConvOp
 from graphc.ops.matmul import MatMul
 from graphc.plan.kernels import Kernel
-from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, template_op
 from graphc.plan.operands import Epilogue
 from graphc.plan.problems import ConvProblem, GemmProblem, Problem, choose
 
@@ -28,13 +28,13 @@ def _solved(site: Site, form: type[Problem], **settings: Any) -> list[Kernel]:
     return choose(site.builder.backend.methods(problem))
 
 
-@anchor(MatMul, Access.REPEATED, costly=True)
+@template_op(MatMul, Access.REPEATED, costly=True)
 def matmul(op: MatMul, site: Site) -> list[Kernel]:
     return _solved(site, GemmProblem)
 
 
-@anchor(Conv, Access.REPEATED, costly=True, stores_twice=True)
-@anchor(ConvGradInput, Access.REPEATED, costly=True, stores_twice=True)
-@anchor(ConvGradWeights, Access.REPEATED, costly=True)
+@template_op(Conv, Access.REPEATED, costly=True, stores_twice=True)
+@template_op(ConvGradInput, Access.REPEATED, costly=True, stores_twice=True)
+@template_op(ConvGradWeights, Access.REPEATED, costly=True)
 def conv(op: ConvOp, site: Site) -> list[Kernel]:
     return _solved(site, ConvProblem, kind=_KINDS[type(op)], geometry=op.geometry)

@@ -22,7 +22,7 @@ from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Kernel, Lattice, LatticeGradient
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.indexing import as_int64
-from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, template_op
 from graphc.plan.lowering.softmax import SoftmaxRow
 
 _FEW_SYMBOLS = 256  # up to here, a posterior for each one costs less than a second pass
@@ -32,7 +32,7 @@ def _load(buffer: Buffer, address: Index, guard: Expr | None = None) -> Expr:
     return Load(buffer.dtype, buffer, address, guard)
 
 
-@anchor(CTC, Access.REPEATED, costly=True, checks_data=True, stores_twice=True)
+@template_op(CTC, Access.REPEATED, costly=True, checks_data=True, stores_twice=True)
 def ctc(op: CTC, site: Site) -> list[Kernel]:
     x, labels, lengths = site.inputs
     frames, batch, symbols = x.shape

@@ -1,4 +1,4 @@
-"""Operands as row-major buffers, for code that has no load hook: a loop's body, or a user's kernel."""
+"""Operands as row-major buffers, for code that has no prologue: a loop's body, or a user's kernel."""
 
 from __future__ import annotations
 

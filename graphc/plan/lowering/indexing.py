@@ -25,9 +25,9 @@ from graphc.plan.expr import (
     where,
 )
 from graphc.plan.index import Index, Position, flatten
-from graphc.plan.kernels import Kernel, Scatter
+from graphc.plan.kernels import Kernel, ScatterKernel
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Access, Site, anchor, formula
+from graphc.plan.lowering.registry import Access, Site, pointwise_op, template_op
 from graphc.plan.operands import Operand
 from graphc.plan.problems import Method, choose
 
@@ -78,7 +78,7 @@ def _first_once(node: Apply, position: int) -> Access:
     return Access.REPEATED if position else Access.ONCE
 
 
-@formula(ops.Slice, _first_once)
+@pointwise_op(ops.Slice, _first_once)
 def read_slice(op: ops.Slice, at: Position, shape: Shape, x: Operand, *bounds: Operand) -> Expr:
     along = iter(at)
     position = []
@@ -91,7 +91,9 @@ def read_slice(op: ops.Slice, at: Position, shape: Shape, x: Operand, *bounds: O
     return x.at(position)
 
 
-@formula(ops.SetSlice, lambda node, position: (Access.SAME, Access.ONCE, Access.REPEATED)[min(position, 2)])
+@pointwise_op(
+    ops.SetSlice, lambda node, position: (Access.SAME, Access.ONCE, Access.REPEATED)[min(position, 2)]
+)
 def write_slice(
     op: ops.SetSlice, at: Position, shape: Shape, x: Operand, y: Operand, *bounds: Operand
 ) -> Expr:
@@ -118,7 +120,7 @@ def write_slice(
     return where(inside, old + new if op.add else new, old)
 
 
-@anchor(Join, Access.ONCE)
+@template_op(Join, Access.ONCE)
 def join(op: Join, site: Site) -> list[Kernel]:
     def stores(part: Operand, start: Size, at: Position) -> list[Store]:
         return site.store((*at[: op.axis], at[op.axis] + start, *at[op.axis + 1 :]), part.at(at))
@@ -160,7 +162,7 @@ def _lookup(indices: Sequence[Operand], at: Position, shape: Shape) -> tuple[Pos
     return tuple(index for index, _ in checked), reduce(partial(call, "or"), (bad for _, bad in checked))
 
 
-@anchor(ops.Gather, Access.REPEATED, checks_data=True)
+@template_op(ops.Gather, Access.REPEATED, checks_data=True)
 def gather(op: ops.Gather, site: Site) -> list[Kernel]:
     x, *indices = site.inputs
     rank = len(indices[0].shape)
@@ -172,7 +174,7 @@ def gather(op: ops.Gather, site: Site) -> list[Kernel]:
     return [map_kernel(site.shape, site.order, stores)]
 
 
-@anchor(ops.Scatter, Access.ONCE, has_hook=False, checks_data=True)
+@template_op(ops.Scatter, Access.ONCE, has_epilogue=False, checks_data=True)
 def scatter(op: ops.Scatter, site: Site) -> list[Kernel]:
     wide, entries = op.wide_dtype(site.dtype), product(site.inputs[1].shape[: len(site.inputs[2].shape)])
     many = 0 if wide == site.dtype else is_below(ops.MOST_NARROW_TERMS, entries)
@@ -201,7 +203,7 @@ def _scatter(op: ops.Scatter, site: Site, dtype: str) -> list[Kernel]:
         (store,) = stores(target + rest, y.at(which + rest))
         kernels += [
             map_kernel(y.shape[:rank], range(rank), lambda at: [site.fail(_lookup(indices, at, indexed)[1])]),
-            Scatter(
+            ScatterKernel(
                 entry, column, flatten(target, indexed), store.buffer, store.address, store.value, op.add
             ),
         ]

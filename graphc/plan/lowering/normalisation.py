@@ -13,10 +13,10 @@ from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.pointwise import broadcasting
 from graphc.plan.lowering.reduction import reduce
-from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, template_op
 
 
-@anchor(Comoment, lambda node, position: Access.ONCE if position < 2 else Access.REPEATED)
+@template_op(Comoment, lambda node, position: Access.ONCE if position < 2 else Access.REPEATED)
 def comoment(op: Comoment, site: Site) -> list[Kernel]:
     def term(variable: Variable, at: Position, when: Expr | None) -> Expr:
         a, b, mean_a, mean_b = (x.at(at, when) for x in site.inputs)
@@ -25,8 +25,8 @@ def comoment(op: Comoment, site: Site) -> list[Kernel]:
     return reduce(Sum(op.axes, site.dtype), replace(site, inputs=[replace(site.inputs[0], reader=term)]))
 
 
-# As a costly anchor it draws the activation into its store hook, so the value before that is not stored.
-@anchor(BatchNorm, broadcasting, costly=True)
+# As a costly template op it draws the activation into its epilogue, so the value before that is not stored.
+@template_op(BatchNorm, broadcasting, costly=True)
 def batch_norm(op: BatchNorm, site: Site) -> list[Kernel]:
     def stores(at: Position) -> list[Store]:
         x, gamma, beta, mean, inverse = (operand.at(at) for operand in site.inputs)

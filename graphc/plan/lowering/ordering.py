@@ -10,7 +10,7 @@ from graphc.plan.expr import Buffer, Expr, Load, Store, as_index, bisect, call, 
 from graphc.plan.index import Index, Position, flatten
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Access, Site, anchor, formula
+from graphc.plan.lowering.registry import Access, Site, pointwise_op, template_op
 from graphc.plan.operands import Operand
 
 
@@ -22,7 +22,7 @@ def _not_above(a: Expr, b: Expr) -> Expr:
     return call("invert", _below(b, a))
 
 
-@formula(
+@pointwise_op(
     SearchSorted, lambda node, position: Access.SAME if position else Access.REPEATED, lambda node: False
 )
 def search_sorted(op: SearchSorted, at: Position, shape: object, x: Operand, values: Operand) -> Expr:
@@ -31,7 +31,7 @@ def search_sorted(op: SearchSorted, at: Position, shape: object, x: Operand, val
     return bisect(length, Index(), Index(offset=length), lambda i: before(x.at([i]), value))
 
 
-@anchor(Argsort, Access.ONCE)
+@template_op(Argsort, Access.ONCE)
 def argsort(op: Argsort, site: Site) -> list[Kernel]:
     """A merge sort in which every element finds its own place, so each round is a plain parallel map.
 

@@ -1,4 +1,4 @@
-"""Elementwise ops and views, each as a formula for one element."""
+"""Elementwise ops and views, each as an expression for one element."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from graphc.plan.expr import Expr, Literal, Span, Store, call, cast, flat_axis, 
 from graphc.plan.index import Index, Position, flatten, unflatten
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
-from graphc.plan.lowering.registry import Access, Site, anchor, formula
+from graphc.plan.lowering.registry import Access, Site, pointwise_op, template_op
 from graphc.plan.operands import Operand
 
 _ARITHMETIC = {"add", "sub", "mul", "true_div", "neg", "abs", "sqr", "maximum", "minimum", "clip", "switch"}
@@ -25,20 +25,22 @@ def broadcasting(node: Apply, position: int) -> Access:
     return Access.SAME if node.inputs[position].broadcastable == node.out.broadcastable else Access.REPEATED
 
 
-@formula(Elemwise, broadcasting, cheap=lambda node: node.op.name in _ARITHMETIC or node.out.dtype == "bool")
+@pointwise_op(
+    Elemwise, broadcasting, cheap=lambda node: node.op.name in _ARITHMETIC or node.out.dtype == "bool"
+)
 def elemwise(op: Elemwise, at: Position, shape: Shape, *inputs: Operand) -> Expr:
     return call(op.function, *(x.at(at) for x in inputs))
 
 
-@formula(Pointwise, Access.SAME)  # Cast and Identity: every formula is converted to its output's dtype
-@formula(Rebroadcast, Access.SAME)
-@formula(Mask, Access.SAME)
-@formula(Alloc, Access.REPEATED)
+@pointwise_op(Pointwise, Access.SAME)  # Cast and Identity: every result is converted to its output's dtype
+@pointwise_op(Rebroadcast, Access.SAME)
+@pointwise_op(Mask, Access.SAME)
+@pointwise_op(Alloc, Access.REPEATED)
 def same_element(op: object, at: Position, shape: Shape, x: Operand, *sizes: Operand) -> Expr:
     return x.at(at)
 
 
-@anchor(Check, Access.ONCE, checks_data=True)
+@template_op(Check, Access.ONCE, checks_data=True)
 def check(op: Check, site: Site) -> list[Kernel]:
     x, holds = site.inputs
     return [
@@ -47,7 +49,7 @@ def check(op: Check, site: Site) -> list[Kernel]:
     ]
 
 
-@anchor(Lengths, Access.ONCE, checks_data=True)
+@template_op(Lengths, Access.ONCE, checks_data=True)
 def lengths(op: Lengths, site: Site) -> list[Kernel]:
     x, most = site.inputs
 
@@ -58,12 +60,12 @@ def lengths(op: Lengths, site: Site) -> list[Kernel]:
     return [map_kernel(site.shape, site.order, stores)]
 
 
-@formula(Stretch, Access.REPEATED)
+@pointwise_op(Stretch, Access.REPEATED)
 def stretch(op: Stretch, at: Position, shape: Shape, x: Operand, *sizes: Operand) -> Expr:
     return x.at([i if equal(n, m) else Index() for i, n, m in zip(at, x.shape, shape, strict=True)])
 
 
-@formula(Unstretch, Access.ONCE)
+@pointwise_op(Unstretch, Access.ONCE)
 def unstretch(op: Unstretch, at: Position, shape: Shape, g: Operand, *sizes: Operand) -> Expr:
     summed = [axis for axis, size in enumerate(shape) if not equal(size, g.shape[axis])]
     if not summed:
@@ -73,7 +75,7 @@ def unstretch(op: Unstretch, at: Position, shape: Shape, g: Operand, *sizes: Ope
     return fold("add", cast(term, "float64"), Span((), cell))
 
 
-@formula(Spare, Access.ONCE)
+@pointwise_op(Spare, Access.ONCE)
 def spare(op: Spare, at: Position, shape: Shape, x: Operand, steps: Operand) -> Expr:
     return x.at(at) if all(map(equal, shape, x.shape)) else Literal(x.variable.dtype, 0)
 
@@ -82,7 +84,7 @@ def _shuffled(op: DimShuffle, at: Position, before: Shape, after: Shape) -> Posi
     return tuple(at[axis] if isinstance(axis, int) else Index() for axis in op.order)
 
 
-@formula(DimShuffle, Access.REARRANGED, forward=_shuffled)
+@pointwise_op(DimShuffle, Access.REARRANGED, forward=_shuffled)
 def dimshuffle(op: DimShuffle, at: Position, shape: Shape, x: Operand) -> Expr:
     return x.at([at[op.order.index(axis)] if axis in op.order else Index() for axis in range(len(x.shape))])
 
@@ -91,12 +93,12 @@ def _reshaped(op: Reshape, at: Position, before: Shape, after: Shape) -> Positio
     return unflatten(flatten(at, before), after)
 
 
-@formula(Reshape, Access.REARRANGED, forward=_reshaped)
+@pointwise_op(Reshape, Access.REARRANGED, forward=_reshaped)
 def reshape(op: Reshape, at: Position, shape: Shape, x: Operand, *sizes: Operand) -> Expr:
     return x.at(_reshaped(op, at, shape, x.shape))
 
 
-@formula(Arange, Access.REPEATED)
+@pointwise_op(Arange, Access.REPEATED)
 def arange(op: Arange, at: Position, shape: Shape, start: Operand, stop: Operand, step: Operand) -> Expr:
     if start.size is not None and step.size is not None:
         return integer(at[0] * step.size + start.size)

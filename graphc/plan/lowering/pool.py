@@ -1,4 +1,4 @@
-"""Pooling and its gradients. All are gathers, so they fuse like any other formula."""
+"""Pooling and its gradients. All are gathers, so they fuse like any other pointwise op."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from graphc.plan.expr import (
     where,
 )
 from graphc.plan.index import Index, Position, flatten
-from graphc.plan.lowering.registry import Access, formula
+from graphc.plan.lowering.registry import Access, pointwise_op
 from graphc.plan.operands import Operand
 
 
@@ -115,13 +115,13 @@ def _averaged(value: Expr, windows: Windows, mode: str, window: Position, shape:
     return value / cast(reduce(Expr.__mul__, counts), value.dtype)
 
 
-@formula(MaxPool, _by_overlap, cheap=_never)
+@pointwise_op(MaxPool, _by_overlap, cheap=_never)
 def max_pool(op: MaxPool, at: Position, shape: Shape, x: Operand) -> Expr:
     # The cell nearest to one outside the image is in the same window, and counting it twice does no harm.
     return _over_cells(op.windows, at, x.shape, "maximum", lambda cell, *_: x.at(cell))
 
 
-@formula(SumPool, _by_overlap, cheap=_never)
+@pointwise_op(SumPool, _by_overlap, cheap=_never)
 def sum_pool(op: SumPool, at: Position, shape: Shape, x: Operand) -> Expr:
     dtype = x.variable.dtype
     wide = "float64" if dtype in FLOATS and int(product(op.windows.size)) > 64 else dtype
@@ -131,7 +131,7 @@ def sum_pool(op: SumPool, at: Position, shape: Shape, x: Operand) -> Expr:
     return _averaged(total, op.windows, op.mode, at, x.shape)
 
 
-@formula(MaxPoolGrad, lambda node, position: Access.REPEATED if position else Access.SAME, cheap=_never)
+@pointwise_op(MaxPoolGrad, lambda node, position: Access.REPEATED if position else Access.SAME, cheap=_never)
 def max_pool_grad(op: MaxPoolGrad, at: Position, shape: Shape, x: Operand, y: Operand, g: Operand) -> Expr:
     def share(window: Position, holds: Expr | None, switch: Expr) -> Expr:
         wins = call("eq", x.at(at), _or_nan(holds, y.at(window)))
@@ -140,7 +140,7 @@ def max_pool_grad(op: MaxPoolGrad, at: Position, shape: Shape, x: Operand, y: Op
     return _over_windows(op.windows, at, y.shape, g.variable.dtype, share)
 
 
-@formula(MaxPoolSelect, Access.REPEATED, cheap=_never)
+@pointwise_op(MaxPoolSelect, Access.REPEATED, cheap=_never)
 def max_pool_select(
     op: MaxPoolSelect, at: Position, shape: Shape, x: Operand, y: Operand, z: Operand
 ) -> Expr:
@@ -150,7 +150,7 @@ def max_pool_select(
     return _over_cells(op.windows, at, x.shape, "add", share)
 
 
-@formula(SumPoolGrad, Access.REPEATED, cheap=_never)
+@pointwise_op(SumPoolGrad, Access.REPEATED, cheap=_never)
 def sum_pool_grad(op: SumPoolGrad, at: Position, shape: Shape, g: Operand, *image: Operand) -> Expr:
     def share(window: Position, holds: Expr | None, switch: Expr) -> Expr:
         return where(holds, _averaged(g.at(window), op.windows, op.mode, window, shape))
@@ -158,7 +158,7 @@ def sum_pool_grad(op: SumPoolGrad, at: Position, shape: Shape, g: Operand, *imag
     return _over_windows(op.windows, at, g.shape, g.variable.dtype, share)
 
 
-@formula(Switches, lambda node, position: Access.SAME if position else Access.REPEATED, cheap=_never)
+@pointwise_op(Switches, lambda node, position: Access.SAME if position else Access.REPEATED, cheap=_never)
 def switches(op: Switches, at: Position, shape: Shape, x: Operand, y: Operand) -> Expr:
     def candidate(cell: Position, inside: Expr | None, switch: Expr) -> Expr:
         wins = call("or", call("eq", x.at(cell), y.at(at)), call("isnan", x.at(cell)))
@@ -168,7 +168,7 @@ def switches(op: Switches, at: Position, shape: Shape, x: Operand, y: Operand) -
     return _over_cells(op.windows, at, x.shape, "minimum", candidate)
 
 
-@formula(Unpool, Access.REPEATED, cheap=_never)
+@pointwise_op(Unpool, Access.REPEATED, cheap=_never)
 def unpool(op: Unpool, at: Position, shape: Shape, g: Operand, won: Operand, *image: Operand) -> Expr:
     def share(window: Position, holds: Expr | None, switch: Expr) -> Expr:
         return where(call("eq", won.at(window), where(holds, switch, Literal("int32", -1))), g.at(window))
@@ -176,7 +176,7 @@ def unpool(op: Unpool, at: Position, shape: Shape, g: Operand, won: Operand, *im
     return _over_windows(op.windows, at, g.shape, g.variable.dtype, share)
 
 
-@formula(AtSwitches, Access.REPEATED, cheap=_never)
+@pointwise_op(AtSwitches, Access.REPEATED, cheap=_never)
 def at_switches(op: AtSwitches, at: Position, shape: Shape, x: Operand, won: Operand) -> Expr:
     def share(cell: Position, inside: Expr | None, switch: Expr) -> Expr:
         return where(call("eq", won.at(at), switch), x.at(cell))
@@ -184,7 +184,7 @@ def at_switches(op: AtSwitches, at: Position, shape: Shape, x: Operand, won: Ope
     return _over_cells(op.windows, at, x.shape, "add", share)
 
 
-@formula(WindowCells, Access.REPEATED)
+@pointwise_op(WindowCells, Access.REPEATED)
 def window_cells(
     op: WindowCells, at: Position, shape: Shape, x: Operand, size: Operand, step: Operand, pad: Operand
 ) -> Expr:

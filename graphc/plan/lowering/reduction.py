@@ -27,11 +27,11 @@ from graphc.plan.expr import (
 from graphc.plan.index import Axis, Index, Position, row_major
 from graphc.plan.kernels import Kernel, Map, Rows, Running
 from graphc.plan.loops import Probe, cut, reduction_kernels, single
-from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, template_op
 from graphc.plan.operands import Operand
 
 
-@anchor(Reduce, Access.ONCE)
+@template_op(Reduce, Access.ONCE)
 def reduce(op: Reduce, site: Site) -> list[Kernel]:
     (x,) = site.inputs
     dtype = op.accumulator(x.variable.dtype)
@@ -48,30 +48,30 @@ def reduce(op: Reduce, site: Site) -> list[Kernel]:
     return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, store, site.device, rounds)
 
 
-@anchor(Cumulative, Access.REPEATED)
+@template_op(Cumulative, Access.REPEATED)
 def cumulative(op: Cumulative, site: Site) -> list[Kernel]:
     """A long line is cut into parts. Their totals come first, so that each part knows where it starts."""
     (x,), wide, device = site.inputs, widest(site.dtype), site.device
     probe = Probe(x.shape, lambda at: site.store(at, x.at(at)))
     lines, line_at = probe.span("i", [axis for axis in x.order if axis != op.axis])
     along = Axis("along", x.shape[op.axis])
-    parts = cut(along.extent, lines.size, device.tasks, device.elements // device.columns)
+    split_k = cut(along.extent, lines.size, device.tasks, device.elements // device.columns)
     at = probe.position(line_at | {op.axis: along.index})
     body, total = cast(x.at(at), wide), Named(wide)
     initial: Expr = neutral(op.combine, wide)
     kernels: list[Kernel] = []
-    if parts.axis.extent != 1:
-        totals, earlier = Buffer(wide, lines.size * parts.axis.extent), Axis("earlier", parts.axis.extent)
-        own = Fold(wide, op.combine, body, Span((), along), *parts.bounds(along.extent), None)
-        span = Span((parts.axis, *lines.outer), lines.inner)
+    if split_k.axis.extent != 1:
+        totals, earlier = Buffer(wide, lines.size * split_k.axis.extent), Axis("earlier", split_k.axis.extent)
+        own = Fold(wide, op.combine, body, Span((), along), *split_k.bounds(along.extent), None)
+        span = Span((split_k.axis, *lines.outer), lines.inner)
         kernels.append(Map(span, [Store(totals, row_major(span.axes), own)]))
         before = Load(wide, totals, row_major((earlier, *lines.axes)))
-        initial = Fold(wide, op.combine, before, Span((), earlier), Index(), parts.axis.index, None)
+        initial = Fold(wide, op.combine, before, Span((), earlier), Index(), split_k.axis.index, None)
     update = call(op.combine, total, body)
-    return [*kernels, Running(lines, along, parts, initial, update, total, site.store(at, total))]
+    return [*kernels, Running(lines, along, split_k, initial, update, total, site.store(at, total))]
 
 
-@anchor(Recurrence, Access.ONCE)
+@template_op(Recurrence, Access.ONCE)
 def recurrence(op: Recurrence, site: Site) -> list[Kernel]:
     a, b = site.inputs
     probe = Probe(a.shape, lambda at: site.store(at, a.at(at) + b.at(at)))
@@ -104,7 +104,7 @@ class RowLoop:
         return cast(self.fold("add", cast(body, "float64")), body.dtype)
 
 
-@anchor(Argmax, Access.REPEATED)
+@template_op(Argmax, Access.REPEATED)
 def argmax(op: Argmax, site: Site) -> list[Kernel]:
     loop = RowLoop(site.inputs[0], op.axes)
     value = site.inputs[0].at(loop.at)
@@ -113,7 +113,7 @@ def argmax(op: Argmax, site: Site) -> list[Kernel]:
     return [Rows(loop.axes, loop.column.extent, site.store(loop.row_at, first))]
 
 
-@anchor(LogSumExp, Access.REPEATED)
+@template_op(LogSumExp, Access.REPEATED)
 def log_sum_exp(op: LogSumExp, site: Site) -> list[Kernel]:
     loop = RowLoop(site.inputs[0], op.axes)
     value = site.inputs[0].at(loop.at)

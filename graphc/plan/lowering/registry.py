@@ -29,13 +29,13 @@ class Access(Enum):
     REPEATED = auto()
 
 
-class StoreHook(Protocol):
+class StoreOutput(Protocol):
     def __call__(self, at: Position, value: Expr, output: int = 0) -> list[Store]: ...
 
 
 @dataclass(frozen=True)
 class Site:
-    """An anchor's surroundings. The shape, order and dtype are those of its first output."""
+    """A template op's surroundings. The shape, order and dtype are those of its first output."""
 
     node: Apply
     builder: StepBuilder
@@ -44,7 +44,7 @@ class Site:
     order: Sequence[int]
     dtype: str
     device: Parallelism
-    store: StoreHook
+    store: StoreOutput
     failed: Buffer | None
 
     def fail(self, when: Expr) -> Store:
@@ -57,7 +57,7 @@ AccessRule = Callable[[Apply, int], Access]
 
 
 @dataclass(frozen=True)
-class Formula:
+class PointwiseLowering:
     element: Callable[..., Expr]  # of (op, position, output shape, *operands)
     access: AccessRule
     cheap: Callable[[Apply], bool]  # costs less to compute again than to store
@@ -65,16 +65,16 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Anchor:
+class TemplateLowering:
     kernels: Callable[[Any, Site], Sequence[Kernel]]
     access: AccessRule
-    costly: bool  # bound by arithmetic, so work in its store hook is all but free
-    has_hook: bool
+    costly: bool  # bound by arithmetic, so work in its epilogue is all but free
+    has_epilogue: bool
     checks_data: bool
-    stores_twice: bool  # its store hook may run again for an element, and the last time counts
+    stores_twice: bool  # its epilogue may run again for an element, and the last time counts
 
 
-_LOWERINGS: dict[type, Formula | Anchor] = {}
+_LOWERINGS: dict[type, PointwiseLowering | TemplateLowering] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -82,35 +82,37 @@ def _rule(access: Access | AccessRule) -> AccessRule:
     return (lambda node, position: access) if isinstance(access, Access) else access
 
 
-def formula(
+def pointwise_op(
     op: type[Op],
     access: Access | AccessRule,
     cheap: Callable[[Apply], bool] = lambda node: True,
     forward: Callable[[Any, Position, Shape, Shape], Position] | None = None,
 ) -> Callable[[_Function], _Function]:
     def register(element: _Function) -> _Function:
-        _LOWERINGS[op] = Formula(element, _rule(access), cheap, forward)
+        _LOWERINGS[op] = PointwiseLowering(element, _rule(access), cheap, forward)
         return element
 
     return register
 
 
-def anchor(
+def template_op(
     op: type[Op],
     access: Access | AccessRule,
     costly: bool = False,
-    has_hook: bool = True,
+    has_epilogue: bool = True,
     checks_data: bool = False,
     stores_twice: bool = False,
 ) -> Callable[[_Function], _Function]:
     def register(kernels: _Function) -> _Function:
-        _LOWERINGS[op] = Anchor(kernels, _rule(access), costly, has_hook, checks_data, stores_twice)
+        _LOWERINGS[op] = TemplateLowering(
+            kernels, _rule(access), costly, has_epilogue, checks_data, stores_twice
+        )
         return kernels
 
     return register
 
 
-def lowering_of(op: Op) -> Formula | Anchor:
+def lowering_of(op: Op) -> PointwiseLowering | TemplateLowering:
     for kind in type(op).__mro__:
         if kind in _LOWERINGS:
             return _LOWERINGS[kind]

@@ -11,7 +11,7 @@ from graphc.plan.kernels import Kernel, Rows
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.indexing import checked_index
 from graphc.plan.lowering.reduction import RowLoop
-from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, template_op
 from graphc.plan.operands import Operand
 
 
@@ -31,19 +31,19 @@ class SoftmaxRow(RowLoop):
         return Rows(self.axes, self.column.extent, stores, self.span, element_stores)
 
 
-@anchor(Softmax, Access.REPEATED, costly=True)
+@template_op(Softmax, Access.REPEATED, costly=True)
 def softmax(op: Softmax, site: Site) -> list[Kernel]:
     row = SoftmaxRow(site.inputs[0], op.axis)
     return [row.kernel([], site.store(row.at, row.probability))]
 
 
-@anchor(LogSoftmax, Access.REPEATED, costly=True)
+@template_op(LogSoftmax, Access.REPEATED, costly=True)
 def log_softmax(op: LogSoftmax, site: Site) -> list[Kernel]:
     row = SoftmaxRow(site.inputs[0], op.axis)
     return [row.kernel([], site.store(row.at, row.log_probability(row.logit)))]
 
 
-@anchor(Pick, Access.ONCE, checks_data=True)
+@template_op(Pick, Access.ONCE, checks_data=True)
 def pick(op: Pick, site: Site) -> list[Kernel]:
     x, labels = site.inputs
 
@@ -54,7 +54,7 @@ def pick(op: Pick, site: Site) -> list[Kernel]:
     return [map_kernel(site.shape, site.order, stores)]
 
 
-@anchor(SoftmaxCrossEntropy, Access.REPEATED, costly=True, checks_data=True)
+@template_op(SoftmaxCrossEntropy, Access.REPEATED, costly=True, checks_data=True)
 def cross_entropy(op: SoftmaxCrossEntropy, site: Site) -> list[Kernel]:
     x, labels = site.inputs
     (rows, classes), (labelled,) = x.shape, labels.shape
@@ -74,7 +74,7 @@ def cross_entropy(op: SoftmaxCrossEntropy, site: Site) -> list[Kernel]:
     ]
 
 
-@anchor(DenseCrossEntropy, Access.REPEATED, costly=True)
+@template_op(DenseCrossEntropy, Access.REPEATED, costly=True)
 def dense_cross_entropy(op: DenseCrossEntropy, site: Site) -> list[Kernel]:
     x, targets = site.inputs
     row = SoftmaxRow(x, len(x.shape) - 1)

@@ -8,11 +8,11 @@ from graphc.plan.expr import Buffer
 from graphc.plan.index import Axis
 from graphc.plan.kernels import Custom, Kernel
 from graphc.plan.lowering.dense import already_dense, dense_copy
-from graphc.plan.lowering.registry import Access, Site, anchor
+from graphc.plan.lowering.registry import Access, Site, template_op
 from graphc.plan.operands import Operand
 
 
-@anchor(Templated, Access.REPEATED, has_hook=False)
+@template_op(Templated, Access.REPEATED, has_epilogue=False)
 def templated(op: Templated, site: Site) -> list[Kernel]:
     copies: list[Kernel] = []
     inputs = [(_dense(x, copies), x.shape) for x in site.inputs]

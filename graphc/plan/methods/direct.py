@@ -12,7 +12,7 @@ from graphc.plan.expr import Buffer, Expr, Load, Named, Span, Store, Write, cast
 from graphc.plan.index import Axis, Index, Position, flatten, unflatten
 from graphc.plan.kernels import Contraction, Factor, Kernel, Map
 from graphc.plan.layout import channels_last
-from graphc.plan.loops import Finish, cut, fold_kernels, in_parts
+from graphc.plan.loops import Finish, cut, fold_kernels, with_split_k
 from graphc.plan.methods.depthwise import Factors, across_groups, is_depthwise
 from graphc.plan.methods.phases import Phase, in_image, phases_of, sources
 from graphc.plan.operands import Operand
@@ -44,7 +44,7 @@ def _contract(
     finish = partial(problem.epilogue.stores, at)
     if problem.epilogue.adds:
         return [kernel(finish)]
-    return in_parts(kernel, Span((batch, row), column), split_k, "add", right.dtype, finish)
+    return with_split_k(kernel, Span((batch, row), column), split_k, "add", right.dtype, finish)
 
 
 def _matmul(problem: Problem) -> list[Kernel]:

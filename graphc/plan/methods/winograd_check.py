@@ -40,7 +40,7 @@ from graphc.plan.expr import (
     where,
 )
 from graphc.plan.index import Axis, Index, Position, flatten
-from graphc.plan.kernels import Kernel, Loop, Map, Rows
+from graphc.plan.kernels import Kernel, LoopKernel, Map, Rows
 from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism, Probe, once, reduction_kernels
 
@@ -86,7 +86,7 @@ def _float(magnitude: Expr) -> Expr:
 
 
 class _Flag:
-    """A bool in memory that starts false, with its negation, since a `Loop` can only be stopped."""
+    """A bool in memory that starts false, with its negation, since a `LoopKernel` can only be stopped."""
 
     def __init__(self) -> None:
         self._true, self._false = Buffer("bool", 1), Buffer("bool", 1)
@@ -96,13 +96,13 @@ class _Flag:
         return [Store(buffer, Index(), Literal("bool", own), when) for buffer, own in pairs]
 
     def if_set(self, kernels: Sequence[Kernel]) -> Kernel:
-        return Loop(Axis("step", 1), [], kernels, self._false)
+        return LoopKernel(Axis("step", 1), [], kernels, self._false)
 
     def unless_set(self, kernels: Sequence[Kernel]) -> Kernel:
-        return Loop(Axis("step", 1), [], kernels, self._true)
+        return LoopKernel(Axis("step", 1), [], kernels, self._true)
 
 
-class Check:
+class AccuracyCheck:
     """For a convolution whose output has the shape `maps`, in tiles of `step` x `step` results."""
 
     def __init__(self, maps: Shape, step: int, taps: int, device: Parallelism) -> None:

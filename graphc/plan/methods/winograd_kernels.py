@@ -46,7 +46,7 @@ from graphc.plan.index import Axis, Index, flatten
 from graphc.plan.kernels import Contraction, Factor, Kernel, Map
 from graphc.plan.loops import Parallelism, Turns, single
 from graphc.plan.methods.toom_cook import POINTS, Grid, Matrix, combined, matrices, transform, transposed
-from graphc.plan.methods.winograd_check import Check, Filters, Maps
+from graphc.plan.methods.winograd_check import AccuracyCheck, Filters, Maps
 
 _DTYPE = "float32"
 _LEAST_WORK = 2**26  # multiply-adds. Below this, exact ties and a quick compilation are worth more.
@@ -115,7 +115,7 @@ class Winograd:
 
     def __init__(self, side: int, taps: int, maps: Shape, channels: Size, device: Parallelism) -> None:
         self.side, self.taps, self.step, self.device = side, taps, side - taps + 1, device
-        self.check = Check(maps, self.step, taps, device)
+        self.check = AccuracyCheck(maps, self.step, taps, device)
         self.a, self.g, self.bt = matrices(side, taps)
         (batch, self.filters, *self.size), self.channels = maps, channels
         grid = [atomic(ceil_div(size, self.step)) for size in self.size]
@@ -166,20 +166,20 @@ class Winograd:
         lane = Axis("i", self.width)
         tap, cell = flat_axis("tap", (self.taps, self.taps))
         shape = (self.blocks, self.channels, tap.extent, self.width)
-        turned = Buffer(_DTYPE, math.prod(shape))
+        transposed = Buffer(_DTYPE, math.prod(shape))
 
         def address(number: Index) -> Index:
             return flatten((block.index, channel.index, number, lane.index), shape)
 
         value = weight((self.first_filter + block.index * self.width + lane.index, channel.index, *cell))
-        turn = Map(
-            Span((block, channel, tap), lane), [Store(turned, address(tap.index), value)], blocked=True
+        transpose = Map(
+            Span((block, channel, tap), lane), [Store(transposed, address(tap.index), value)], blocked=True
         )
         numbers = [[Index(offset=i * self.taps + j) for j in range(self.taps)] for i in range(self.taps)]
-        grid = transform(self.g, [[Load(_DTYPE, turned, address(n)) for n in line] for line in numbers])
+        grid = transform(self.g, [[Load(_DTYPE, transposed, address(n)) for n in line] for line in numbers])
         u = _Planes(self.side, self.blocks * self.channels, self.width, spread=False)
         stores = u.stores(block.index * self.channels + channel.index, lane.index, grid)
-        return [turn, Map(Span((block, channel), lane), stores)], u
+        return [transpose, Map(Span((block, channel), lane), stores)], u
 
     def _product(self, axes: Sequence[Axis], left: Load, right: Load, out: Load, add: bool = False) -> Kernel:
         (batch, row, column, depth), total = axes, Named(_DTYPE)

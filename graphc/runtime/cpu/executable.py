@@ -16,7 +16,7 @@ from graphc.graph.shared import Storage, concurrent_reads, dense
 from graphc.graph.types import Array
 from graphc.runtime import host_memory
 from graphc.runtime.cpu import workspace
-from graphc.runtime.cpu.results import LARGE, Results, aligned_bytes
+from graphc.runtime.cpu.results import LARGE, ResultPool, aligned_bytes
 from graphc.runtime.executable import (
     Caller,
     Commit,
@@ -74,7 +74,7 @@ class CpuExecutable:
     def __init__(self, program: Program, caller: Caller) -> None:
         self.program, self.caller, self.kernels = program, caller, array("q")
         self.token = object()  # stands for it, without keeping it alive
-        self.idle, self.results = caller.kept.setdefault("cpu", ([], Results()))
+        self.idle, self.results = caller.kept.setdefault("cpu", ([], ResultPool()))
         if program.kernels:
             module = load_library(compiler(), program.source, [k.source for k in program.kernels.values()])
             weakref.finalize(self, unload, module).atexit = False  # a daemon thread may be in it then

@@ -29,7 +29,7 @@ class _Lease:
         self._idle.append(self._memory)
 
 
-class Results:
+class ResultPool:
     """Of one function: keeps the memory of as many dropped results as one call makes."""
 
     def __init__(self) -> None:

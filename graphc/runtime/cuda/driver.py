@@ -56,7 +56,7 @@ def gpu_count() -> int:
     return max(1, count.value)
 
 
-class Module:
+class CudaModule:
     """Loaded code. PyCUDA's own keeps its kernels' handles to itself, and the runtime launches by those."""
 
     def __init__(self, image: bytes) -> None:

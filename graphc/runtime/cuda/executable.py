@@ -16,9 +16,9 @@ from graphc.graph.types import Array, itemsize
 from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.launcher import Launcher
-from graphc.runtime.cuda.memory import Block, MemoryPool, Reserve
+from graphc.runtime.cuda.memory import Allocation, MemoryPool, Reserve
 from graphc.runtime.cuda.replay import Replays
-from graphc.runtime.cuda.spares import Spares, State
+from graphc.runtime.cuda.spares import Spares, StateBuffers
 from graphc.runtime.executable import (
     ALIGNMENT,
     Caller,
@@ -45,7 +45,7 @@ class _Prepared:
         pool.reserves.add(self)
 
     def release(self) -> None:
-        self.block: Block | None = None
+        self.block: Allocation | None = None
         self.made_from: object = None
 
 
@@ -173,7 +173,7 @@ class CudaRunner:
         return results
 
     def _launch(
-        self, given: Sequence[Any], bases: list[int], download: Array, prepared: Block | None
+        self, given: Sequence[Any], bases: list[int], download: Array, prepared: Allocation | None
     ) -> None:
         if prepared:
             kept = self._executable.prepared
@@ -193,19 +193,19 @@ class CudaRunner:
         if download.size:
             driver.memcpy_dtoh_async(download, status, stream)
 
-    def _prepared_block(self) -> Block:
+    def _prepared_block(self) -> Allocation:
         block, nbytes = self._executable.prepared.block, self._program.prepared_bytes
         if block and block.size >= nbytes:
             return block  # type: ignore[no-any-return]
         self._executable.prepared.release()
         return self._gpu.pool.take(nbytes)
 
-    def _next_state(self) -> State:
+    def _next_state(self) -> StateBuffers:
         if spare := self._executable.spares.take(self._state_shapes):
             return spare  # type: ignore[no-any-return]
         arrays = [self._output(n) for n in range(self._first_state, len(self._shapes))]
         storages = [Storage(x, self._gpu.name) for x in arrays]
-        return State(storages, [x.address for x in arrays], self._state_shapes)
+        return StateBuffers(storages, [x.address for x in arrays], self._state_shapes)
 
     def _upload(self, arrays: Sequence[tuple[Any, int]], size: int) -> None:
         workspace, sent = self._gpu.workspace, 0

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from graphc.graph.errors import DeviceError
-from graphc.runtime.cuda.driver import Graph, Module, call, driver_version
+from graphc.runtime.cuda.driver import CudaModule, Graph, call, driver_version
 from graphc.runtime.cuda.lifetimes import ExitGuard, Keeper, never_destroy
 from graphc.runtime.cuda.memory import MemoryPool, Workspace
 from graphc.toolchain.nvcc import NO_NVCC, compile_image, find_nvcc
@@ -111,7 +111,7 @@ class Gpu:
     def compiled(self, source: str) -> bytes:
         return compile_image(self.nvcc, source, self.architecture)
 
-    def module(self, image: bytes) -> Module:
+    def module(self, image: bytes) -> CudaModule:
         """It stays loaded at least while it is held."""
         if image not in self._modules:
             for unused in self._modules.drop_unused():
@@ -121,12 +121,12 @@ class Gpu:
             except MemoryError:
                 self.pool.release()
                 self._load(image)
-        module: Module = self._modules[image]
+        module: CudaModule = self._modules[image]
         return module
 
     def _load(self, image: bytes) -> None:
         try:
-            self._modules[image] = Module(image)
+            self._modules[image] = CudaModule(image)
         except DeviceError as error:
             self.wait()  # an earlier kernel's fault is the likelier cause, and this reports it
             raise DeviceError(

@@ -55,10 +55,10 @@ class Launcher:
 
         A stream of None is the default one.
         """
-        room = array("q", given)
-        room.frombytes(bytes(tables.nbytes))
+        words = array("q", given)
+        words.frombytes(bytes(tables.nbytes))
         self._errors.clear()
-        outcome = self._queue(script, room.buffer_info()[0], stream and stream.handle, self._callback)
+        outcome = self._queue(script, words.buffer_info()[0], stream and stream.handle, self._callback)
         detail, kind = divmod(outcome, DETAIL)
         if kind == DRIVER_FAILED:
             driver.check("cuLaunchKernel", detail)

@@ -25,7 +25,7 @@ def _rounded(nbytes: int) -> int:
     return max(1, -(-nbytes // step) * step)
 
 
-class Block:
+class Allocation:
     """Goes back to where it came from when dropped. With one stream, its next user runs after its last."""
 
     def __init__(self, address: int, size: int, home: MemoryPool | Reserve) -> None:
@@ -45,8 +45,8 @@ class MemoryPool:
         self.held_bytes = self._most_used = 0
         self.reserves: weakref.WeakSet[Any] = weakref.WeakSet()  # each can `release` what it holds
 
-    def take(self, nbytes: int) -> Block:
-        return Block(self.allocation(size := _rounded(nbytes)), size, self)
+    def take(self, nbytes: int) -> Allocation:
+        return Allocation(self.allocation(size := _rounded(nbytes)), size, self)
 
     def give(self, address: int, size: int) -> None:
         self._idle[size].append(address)
@@ -94,14 +94,14 @@ class Reserve:
         self._idle: list[tuple[int, int]] = []
         pool.reserves.add(self)
 
-    def take(self, nbytes: int) -> Block:
+    def take(self, nbytes: int) -> Allocation:
         self._size = size = _rounded(nbytes)
         while self._idle:
             address, own = self._idle.pop()
             if own == size:
-                return Block(address, size, self)
+                return Allocation(address, size, self)
             self._pool.give(address, own)
-        return Block(self._pool.allocation(size), size, self)
+        return Allocation(self._pool.allocation(size), size, self)
 
     def give(self, address: int, size: int) -> None:
         if size == self._size and len(self._idle) < _SPARES:

@@ -9,7 +9,7 @@ from graphc.graph.shared import SharedVariable, Storage, concurrent_reads, new_v
 from graphc.runtime.cuda.memory import MemoryPool
 
 
-class State(NamedTuple):
+class StateBuffers(NamedTuple):
     storages: list[Storage]
     addresses: list[int]
     shapes: list[tuple[int, ...]]
@@ -24,17 +24,17 @@ class Spares:
         pool.reserves.add(self)
 
     def release(self) -> None:
-        self._spare: State | None = None
-        self._made: State | None = None  # by the last call
+        self._spare: StateBuffers | None = None
+        self._made: StateBuffers | None = None  # by the last call
 
-    def take(self, shapes: list[tuple[int, ...]]) -> State | None:
+    def take(self, shapes: list[tuple[int, ...]]) -> StateBuffers | None:
         spare, self._spare = self._spare, None
         if not spare or spare.shapes != shapes:
             return None
         reads = concurrent_reads()
         return None if reads and any(map(reads.get, spare.storages)) else spare
 
-    def swap(self, new: State, place: str) -> None:
+    def swap(self, new: StateBuffers, place: str) -> None:
         """Just before `new` is committed. The present values serve again if no one has had a hand in them."""
         made, self._made, version = self._made, new, new_version()
         if made and made.storages == [variable.storage for variable in self._variables]:

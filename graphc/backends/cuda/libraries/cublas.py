@@ -16,7 +16,7 @@ from typing import Any
 from graphc.backends.cuda.libraries import cublas_api as api
 from graphc.backends.cuda.libraries.binding import INT_MAX, Descriptor
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
-from graphc.backends.cuda.libraries.problems import Gemm, Routine
+from graphc.backends.cuda.libraries.descriptors import GemmDescriptor, Routine
 from graphc.backends.cuda.libraries.routine import ALIGNMENT, ONE, ZERO, LibraryRoutine
 
 CHOICES = 3
@@ -71,7 +71,7 @@ def _set(kind: str, descriptor: Descriptor, attribute: int, value: Any) -> None:
     CUBLAS.call(f"cublasLt{kind}SetAttribute", descriptor, attribute, byref(value), sizeof(value))
 
 
-def _operation(gemm: Gemm, a: _Matrices, b: _Matrices) -> Descriptor:
+def _operation(gemm: GemmDescriptor, a: _Matrices, b: _Matrices) -> Descriptor:
     rounded = gemm.tf32 and gemm.dtype == "float32"
     compute = api.CUBLAS_COMPUTE_32F_FAST_TF32 if rounded else api.CUBLAS_COMPUTE_32F
     operation = CUBLAS.descriptor("cublasLtMatmulDescCreate", compute, api.CUDA_R_32F)
@@ -102,7 +102,7 @@ class Cublas:
     def _handle(self) -> c_void_p:
         return CUBLAS.handle("cublasLtCreate")
 
-    def routines(self, gemm: Gemm) -> list[Routine]:
+    def routines(self, gemm: GemmDescriptor) -> list[Routine]:
         batch, rows, columns, depth = sizes = gemm.batch, gemm.rows, gemm.columns, gemm.depth
         a = _transposed(gemm.dtype, (batch, depth, columns), gemm.right)
         b = _transposed(gemm.dtype, (batch, rows, depth), gemm.left)

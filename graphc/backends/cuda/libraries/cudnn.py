@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from graphc.backends.cuda.libraries import cudnn_api as api
 from graphc.backends.cuda.libraries.binding import INT_MAX, Descriptor
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
-from graphc.backends.cuda.libraries.problems import Convolution, Routine
+from graphc.backends.cuda.libraries.descriptors import ConvDescriptor, Routine
 from graphc.backends.cuda.libraries.routine import ONE, ZERO, LibraryRoutine
 
 MAX_WORKSPACE_BYTES = 256 << 20
@@ -58,7 +58,7 @@ def _filters(shape: tuple[int, ...]) -> Descriptor:
     return filters
 
 
-def _window(conv: Convolution) -> Descriptor:
+def _window(conv: ConvDescriptor) -> Descriptor:
     window = CUDNN.descriptor("cudnnCreateConvolutionDescriptor")
     padding, stride, dilation = _lifted(conv.padding, 0), _lifted(conv.stride), _lifted(conv.dilation)
     CUDNN.call(
@@ -73,7 +73,7 @@ def _window(conv: Convolution) -> Descriptor:
     return window
 
 
-def _epilogue(conv: Convolution) -> tuple[Descriptor, Descriptor]:
+def _epilogue(conv: ConvDescriptor) -> tuple[Descriptor, Descriptor]:
     """The bias, and the identity as the activation."""
     activation = CUDNN.descriptor("cudnnCreateActivationDescriptor")
     mode = api.CUDNN_ACTIVATION_IDENTITY
@@ -81,7 +81,7 @@ def _epilogue(conv: Convolution) -> tuple[Descriptor, Descriptor]:
     return _tensor((1, conv.maps[1], *[1] * len(conv.stride))), activation
 
 
-def _expressible(conv: Convolution) -> bool:
+def _expressible(conv: ConvDescriptor) -> bool:
     counts = map(math.prod, (conv.images, conv.filters, conv.maps))
     padded = (size + 2 * padding for size, padding in zip(conv.images[2:], conv.padding, strict=True))
     fits = all(0 < size <= INT_MAX for size in (*counts, *padded, *conv.stride, *conv.dilation))
@@ -96,7 +96,7 @@ class Cudnn:
     def _handle(self) -> c_void_p:
         return CUDNN.handle("cudnnCreate")
 
-    def routines(self, conv: Convolution) -> list[Routine]:
+    def routines(self, conv: ConvDescriptor) -> list[Routine]:
         if not (_expressible(conv) and CUDNN.library):
             return []
         handle, window = self._handle, _window(conv)
@@ -129,7 +129,7 @@ class Cudnn:
         return [routine for routine in routines if routine.workspace_bytes <= MAX_WORKSPACE_BYTES]
 
 
-def _workspaces(conv: Convolution, subject: tuple[c_void_p, ...]) -> dict[int, int]:
+def _workspaces(conv: ConvDescriptor, subject: tuple[c_void_p, ...]) -> dict[int, int]:
     """The bytes that each usable algorithm needs, best first."""
     allowed = set(ALGORITHMS[conv.kind])
     if conv.bias:  # no other may have the identity as its activation

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol
 
 
 @dataclass(frozen=True)
-class Gemm:
+class GemmDescriptor:
     """`left @ right + bias`, as dense float32 of shape (batch, rows, columns).
 
     Strides count elements. In each operand one of the last two is 1, and the other may be padded.
@@ -29,7 +29,7 @@ class Gemm:
 
 
 @dataclass(frozen=True)
-class Convolution:
+class ConvDescriptor:
     """A cross-correlation over 1 to 3 axes, or its gradient for the images or the weights.
 
     Shapes are logical. In memory all three arrays are dense, channels-last float32. A routine's left and
@@ -51,7 +51,7 @@ class Convolution:
 class RoutineKey(NamedTuple):
     """Stands for a routine in a Program, which may outlive the process."""
 
-    problem: Gemm | Convolution
+    problem: GemmDescriptor | ConvDescriptor
     name: str
 
 
