@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
+from itertools import accumulate
 
 from graphc.backends.script import Item, Launch
-from graphc.graph.sizes import Varying
+from graphc.graph.sizes import Varying, hint
 from graphc.plan.expr import Buffer
+
+_MOST_KEPT = 2**28  # bytes, so that a large model does not take twice its memory
+
+
+def worth_keeping(weights: Iterable[Buffer]) -> set[Buffer]:
+    """Those that may have a packed copy from call to call: the smallest, up to a limit in all."""
+    fixed = sorted((b for b in weights if isinstance(b.count, int)), key=lambda b: hint(b.nbytes))
+    totals = accumulate(hint(buffer.nbytes) for buffer in fixed)
+    return {buffer for buffer, total in zip(fixed, totals, strict=True) if total <= _MOST_KEPT}
 
 
 def hoisted(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from graphc.backends.codegen import Generator
-from graphc.backends.hoisting import hoisted
+from graphc.backends.hoisting import hoisted, worth_keeping
 from graphc.backends.script import Item, Launch, Repeat, StatusCheck, launches_in, touched
 from graphc.graph.shapes import Shapes
 from graphc.graph.sizes import Shape, Size, hint, minimum
@@ -105,7 +105,7 @@ def assemble(
     """`unchanging` leaves are mostly the same from call to call. `shown` are outputs too, and come first."""
     builder.buffers |= {new: builder.buffer(old) for new, old in overwritten.items()}
     steps = [builder.build(group) for group in groups]
-    weights = {buffer for x, buffer in builder.buffers.items() if x in unchanging}
+    weights = worth_keeping(buffer for x, buffer in builder.buffers.items() if x in unchanging)
     scripts = [generator.script(step.kernels, weights) for step in steps]
     inputs = [
         x for x in builder.buffers if not x.owner

@@ -1,7 +1,7 @@
 """A variable's operators and methods.
 
 They mean functions of `graphc.tensor`, which sits above this package, so they are looked up by name
-when called. This file is the only place where a lower layer reaches a higher one.
+when called.
 """
 
 from __future__ import annotations
