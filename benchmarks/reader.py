@@ -7,7 +7,6 @@ The status is 1 if the losses, or the first step's change of the weights, disagr
 import argparse
 import sys
 import time
-from inspect import signature
 
 import numpy as np
 
@@ -51,12 +50,6 @@ def batches(count, batch, symbols):
         labels = rng.integers(1, symbols, (batch, lengths.max()), "int32")
         labels[np.arange(lengths.max()) >= lengths] = -1
         yield rng.standard_normal((batch, 1, HEIGHT, width), "float32"), labels
-
-
-def contenders():
-    names = list(CONTENDERS)
-    names = [n for n in names if n != "dynamic" or "dynamic_axes" in signature(graphc.function).parameters]
-    return names
 
 
 def _in_graphc(model, dynamic):

@@ -105,7 +105,7 @@ def test_one_wrong_weight_among_many_is_seen(rng, error):
 
 def test_the_reader_agrees_with_pytorch_at_every_width():
     sizes = [(3, (4, 2)), (4, (4, 2))], 4 * 2, 5, 7
-    results = {name: reader.measure(name, 1, batch=2, sizes=sizes) for name in reader.contenders()}
+    results = {name: reader.measure(name, 1, batch=2, sizes=sizes) for name in reader.CONTENDERS}
     theirs = results["torch"]
     for name, result in results.items():
         assert not reader.faults(result, theirs), name

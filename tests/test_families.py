@@ -109,7 +109,7 @@ def test_methods_change_with_the_sizes_inside_one_program_and_give_a_fresh_funct
     y = T.nnet.conv2d(x, w, border_mode="half", filter_flip=False)
     f = graphc.function([x], y, device="cpu", dynamic_axes={x: 3})
     images = [rng.normal(size=(4, 48, 16, width)).astype("float32") for width in (40, 20, 121)]
-    results = list(map(f, images))
+    results, shown = zip(*((f(value), "Winograd" in str(f.latest_plan())) for value in images), strict=True)
     assert len(planned) == 1
     methods = []
     for value, got in zip(images, results, strict=True):
@@ -118,7 +118,7 @@ def test_methods_change_with_the_sizes_inside_one_program_and_give_a_fresh_funct
         expected = torch.nn.functional.conv2d(torch.tensor(value), torch.tensor(w.get_value()), padding=1)
         assert_matches(got, expected.numpy(), tolerance=1e-4)
         methods.append("Winograd" in str(fresh.latest_plan()))
-    assert methods == [False, False, True]
+    assert methods == list(shown) == [False, False, True]
 
 
 def test_a_loop_over_growing_prefixes_does_not_plan_each_step(native, rng, planned):

@@ -42,12 +42,15 @@ class Assembly:
     """A segment's script, and what ties it to the graph."""
 
     linked: Linked
-    steps: Sequence[Sequence[Launch]]  # the script's launches, by group
+    scripts: Sequence[Sequence[Item]]  # by group, before launches were hoisted or joined
     inputs: Sequence[Variable]  # the arguments, shared variables and constants that kernels read
     buffers: Mapping[Variable, Buffer]  # of all that are stored
     shapes: Shapes
     checked_steps: Sequence[int]  # for each status word, the step that may set it
     in_place: dict[int, int]  # for each output that is written over an input, that input
+
+    def steps(self, idle: bool = True) -> list[list[Launch]]:
+        return [list(launches_in(script, idle)) for script in self.scripts]
 
     def in_arena(self, buffer: Buffer) -> bool:
         return self.linked.addresses.get(buffer, (None,))[0] == ARENA
@@ -123,7 +126,7 @@ def assemble(
         link(
             generator, whole, [*map(builder.buffer, inputs)], results, builder.counts(), [*checked], prologue
         ),
-        [list(launches_in(script)) for script in scripts],
+        scripts,
         inputs,
         {x: buffer for x, buffer in builder.buffers.items() if x in builder.shapes.of},
         builder.shapes,

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphc.graph.sizes import Size
+from graphc.graph.sizes import Size, hint
 from graphc.plan.expr import Buffer
 from graphc.plan.kernels import Cursor
 
@@ -65,13 +65,13 @@ class StatusCheck:
 Item: TypeAlias = Launch | Banded | Repeat | StatusCheck
 
 
-def launches_in(script: Sequence[Item]) -> Iterator[Launch]:
-    """Every launch, once."""
+def launches_in(script: Sequence[Item], idle: bool = True) -> Iterator[Launch]:
+    """Every launch, once. Without `idle`, not those of a method that the planned sizes do not choose."""
     for item in script:
         if isinstance(item, Launch):
             yield item
-        elif not isinstance(item, StatusCheck):
-            yield from launches_in(item.body)
+        elif isinstance(item, Banded) or (isinstance(item, Repeat) and (idle or hint(item.count))):
+            yield from launches_in(item.body, idle)
 
 
 def touched(item: Item) -> dict[Buffer, None]:

@@ -64,11 +64,8 @@ class Function:
         self._carried = [i for i, spec in enumerate(definition.inputs) if spec.update is not None]
         by_setting = profile is None and config.profile == "on"
         self.profile = Profile(label, lambda: self.maker.latest()) if profile or by_setting else None
-        updated, dynamic = (
-            frozenset(definition.updated),
-            dict[Variable, Sequence[int]](definition.dynamic_axes),
-        )
-        setup = Setup(chosen(mode), self.precision, bool(self.profile), updated, dynamic)
+        setup = Setup(chosen(mode), self.precision, bool(self.profile), frozenset(definition.updated))
+        setup.dynamic.update(definition.dynamic_axes)
         returned = 0 if keep_on_device else definition.output_count + len(self._carried)
         with self.profile.compiling() if self.profile else nullcontext():
             device = checked("device", config.device if device is None else device)
@@ -131,13 +128,11 @@ class Function:
 
     def _commit(self, results: Sequence[Any]) -> Iterator[None]:
         """The one way in which a call changes state. The run uses it up, when nothing can fail any more."""
-        changes: Iterator[None] = map(
-            setattr, self._definition.updated, _STORAGE, results[self._first_shared :]
-        )
+        first = self._first_shared
+        changes: Iterator[None] = map(setattr, self._definition.updated, _STORAGE, results[first:])
         if not self._carried:
             return changes
-        carried = results[self._count : self._first_shared]
-        carried = [*map(host_array, carried)]
+        carried = [*map(host_array, results[self._count : first])]
         return chain(changes, map(self._signature.defaults.__setitem__, self._carried, carried))
 
     def plan(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:

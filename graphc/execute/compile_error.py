@@ -14,7 +14,7 @@ def blamed(failure: CompilerFailed, assembly: Assembly, groups: Sequence[Group])
     if not groups:
         return failure
     suspect = failure.suspect(assembly.linked.functions)
-    launches = ((group, x) for group, own in zip(groups, assembly.steps, strict=True) for x in own)
+    launches = ((group, x) for group, own in zip(groups, assembly.steps(), strict=True) for x in own)
     group, launch = next((pair for pair in launches if pair[1].function == suspect), (groups[0], None))
     if launch:
         error = CompileError(

@@ -58,7 +58,7 @@ def out_of_memory(failure: DoesNotFit, assembly: Assembly, groups: Sequence[Grou
         described[buffer] = (
             f"{variable.dtype}{concrete(assembly.shapes.of[variable])}  {what}{_built_at(variable)}"
         )
-    for number, (group, launches) in enumerate(zip(groups, assembly.steps, strict=True), 1):
+    for number, (group, launches) in enumerate(zip(groups, assembly.steps(idle=False), strict=True), 1):
         for buffer in (b for launch in launches for b in launch.buffers):
             described.setdefault(
                 buffer, f"scratch of {group.head.op.name}, step {number}{_built_at(group.head.out)}"

@@ -149,13 +149,13 @@ class Description:
                 ),
                 method=", ".join(dict.fromkeys(launch.method for launch in launches if launch.method)),
             )
-            for step, launches in zip(steps, assembly.steps, strict=True)
+            for step, launches in zip(steps, assembly.steps(idle=False), strict=True)
         ]
 
     def _note_blocks(self, assembly: Assembly, groups: Mapping[str, Group]) -> None:
         names = {buffer: x for x, buffer in assembly.buffers.items()}
         users: dict[Buffer, list[str]] = {}
-        for (number, group), launches in zip(groups.items(), assembly.steps, strict=True):
+        for (number, group), launches in zip(groups.items(), assembly.steps(idle=False), strict=True):
             tensors = [assembly.buffers[x] for x in (*group.reads, *group.writes) if x in assembly.buffers]
             for buffer in (*tensors, *(b for launch in launches for b in launch.buffers)):
                 users.setdefault(buffer, []).append(number)
