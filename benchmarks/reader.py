@@ -113,7 +113,7 @@ def _cells(result, peer):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.reader", description=__doc__)
     parser.add_argument("--short", action="store_true", help="5 widths in place of 155")
-    widths, names = 5 if parser.parse_args().short else 155, fresh.call("benchmarks.reader.contenders")
+    widths, names = 5 if parser.parse_args().short else 155, list(CONTENDERS)
     results = {name: fresh.call("benchmarks.reader.measure", name, widths) for name in names}
     peer = results["torch"]
     summary.print_table(

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc.graph.op import Gradients, Known, Op
 from graphc.graph.patterns import uniform_value
-from graphc.graph.sizes import Shape, less
+from graphc.graph.sizes import Shape, less, settled
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.checks import Check
@@ -30,7 +30,7 @@ class Spare(Op):
         return x
 
     def shape(self, x: Known, steps: Known) -> Shape:
-        if steps.number != 0:
+        if settled(steps.number) != 0:
             return x.shape
         return tuple(n if less(size, n) else size for size, n in zip(x.shape, self.least, strict=True))
 

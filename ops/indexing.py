@@ -11,7 +11,18 @@ import numpy as np
 
 from graphc.graph.errors import IndexRangeError, ShapeError
 from graphc.graph.op import Gradients, Known, Op
-from graphc.graph.sizes import Shape, Size, ceil_div, differ, is_concrete, less, maximum, minimum, simplest
+from graphc.graph.sizes import (
+    Shape,
+    Size,
+    ceil_div,
+    differ,
+    is_concrete,
+    less,
+    maximum,
+    minimum,
+    settled,
+    simplest,
+)
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.shape import filled_like
@@ -47,7 +58,7 @@ def fill_in(key: Key, bounds: Sequence[Any]) -> tuple[Any, ...]:
 
 def resolve(part: slice, size: Size) -> tuple[Size, Size]:
     """The first position and the length of a slice of an axis, by Python's rules."""
-    step = 1 if part.step is None else part.step
+    step = 1 if part.step is None else settled(part.step)
     if step == 0:
         raise ShapeError("the step of a slice cannot be zero")
     backwards = less(step, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -115,7 +115,8 @@ class Performed(Op):
 class Block(Op):
     """(*results, *arguments) -> results. A subgraph's results, whose gradient its owner may take over."""
 
-    owner: Any  # asked only when a gradient is taken, since its `grad` may be assigned at any time
+    # Asked only when a gradient is taken, since its `grad` may be assigned at any time.
+    owner: Any = field(metadata={"planned": False})
     results: int
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:

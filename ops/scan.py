@@ -15,7 +15,7 @@ from graphc.graph.errors import LabelError, ShapeError
 from graphc.graph.evaluate import Evaluator, needs_values
 from graphc.graph.op import Known, Op
 from graphc.graph.shapes import Fetch, ShapeAnalysis, Shapes
-from graphc.graph.sizes import Shape, Size, concrete, differ, less, minimum
+from graphc.graph.sizes import Shape, Size, concrete, differ, less, minimum, settled
 from graphc.graph.traversal import postorder, toposort
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Apply, Constant, Variable
@@ -124,7 +124,7 @@ class Scan(Op):
         inner = [*(shape[1:] for shape in given.sequences), *given.initial, *given.invariants]
         known = Shapes(
             sizes={p: n for p, n in zip(self.parameters, sizes[1:], strict=True) if p in self.sizes},
-            runs=runs and sizes[0] != 0,
+            runs=runs and settled(sizes[0]) != 0,
         )
         return analysis.infer([size for shape in inner for size in shape], known)
 

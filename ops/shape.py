@@ -22,6 +22,7 @@ from graphc.graph.sizes import (
     maximum,
     product,
     scaled,
+    settled,
     simplest,
 )
 from graphc.graph.types import FLOATS, INTEGERS, Array, TensorType
@@ -156,7 +157,7 @@ class Reshape(_ToShape):
     """The same elements in row-major order. One size may be -1, for whatever is left."""
 
     def shape(self, x: Known, *sizes: Known) -> Shape:
-        wanted = tuple(size.number for size in sizes)
+        wanted = tuple(settled(size.number) for size in sizes)
         open_axes = [axis for axis, size in enumerate(wanted) if less(size, 0)]
         if len(open_axes) > 1 or any(less(size, -1) for size in wanted):
             raise ShapeError(f"the shape {wanted} may have one -1 and no other negative size")
@@ -310,7 +311,7 @@ class Arange(Op):
 
 
 def _range_length(start: Any, stop: Any, step: Any) -> Size:
-    if step == 0:
+    if settled(step) == 0:
         raise ShapeError("the step of a range cannot be zero")
     if any(isinstance(bound, float) for bound in (start, stop, step)):
         start, stop, step = (b if isinstance(b, float) else int(b) for b in (start, stop, step))

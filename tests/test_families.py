@@ -10,6 +10,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import nn
+from graphc.execute import segment
 from graphc.graph import sizes, tape
 from graphc.graph.sizes import Family, Free
 from graphc.ifelse import ifelse
@@ -238,3 +239,47 @@ def test_each_look_at_a_value_leaves_a_guard():
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs_agree_with_numpy_across_their_guards(native, seed):
     assert Walk(seed, native).check() == []
+
+
+def test_margins_that_are_0_or_1_by_turns_share_one_program(native, rng, planned):
+    x = T.dmatrix("x")
+    rows, columns = (size // 2 * 2 for size in (x.shape[0], x.shape[1]))
+    top, left = x.shape[0] - rows, (x.shape[1] - columns) // 2
+    padded = T.set_subtensor(T.zeros_like(x)[top : top + rows, left : left + columns], x[:rows, :columns])
+    f = graphc.function([x], padded, device=native, dynamic_axes={x: (0, 1)})
+    for height, width in [(6, 9), (7, 9), (8, 4), (5, 6)]:
+        expected, value = np.zeros((height, width)), rng.normal(size=(height, width))
+        expected[height % 2 :, : width // 2 * 2] = value[: height // 2 * 2, : width // 2 * 2]
+        assert_matches(f(value), expected)
+    assert len(planned) == 1
+
+
+@pytest.mark.parametrize("build", [lambda x, n: x[::n], lambda x, n: T.arange(0, 9, n)])
+def test_a_step_that_becomes_zero_within_a_family_is_an_error(build):
+    x = T.dvector("x")
+    f = graphc.function([x], build(x, x.shape[0] - 5), device="cpu", dynamic_axes={x: 0})
+    f(np.ones(7)), f(np.ones(6))
+    with pytest.raises(graphc.ShapeError, match="cannot be zero"):
+        f(np.ones(5))
+
+
+def test_a_loop_whose_count_is_arithmetic_on_sizes_may_come_to_have_no_steps():
+    x = T.dvector("x")
+    total = graphc.reduce(lambda i, total: total + x[i + 4], T.arange(x.shape[0] - 4), np.float64(0))[0]
+    rows = graphc.scan(lambda h: 2 * h, outputs_info=x[0], n_steps=x.shape[0] - 4)[0]
+    f = graphc.function([x], [total, rows], device="cpu", dynamic_axes={x: 0})
+    for length in (7, 4, 5, 9, 4):
+        got = f(value := np.arange(1.0, length + 1))
+        assert got[0] == value[4:].sum() and list(got[1]) == [2**n for n in range(1, length - 3)]
+
+
+def test_weighing_a_large_batched_product_runs_no_shape_rules_at_a_new_length(rng, monkeypatch):
+    monkeypatch.setattr(segment, "_MOST_BATCHED", 0)
+    x, w = T.dmatrix("x"), rng.normal(size=(3, 3))
+    h = graphc.scan(lambda row, h: T.tanh(h + row.dot(w)), x, T.zeros(3))[0]
+    f, oracle = (graphc.function([x], h, device=device) for device in ("cpu", "numpy"))
+    f(np.ones((4, 3))), f(np.ones((5, 3)))
+    expected = oracle(value := rng.normal(size=(9, 3)))
+    monkeypatch.setattr(graphc.graph.shapes.ShapeAnalysis, "infer", None)
+    assert f.maker.region.segments[0].has_guessed
+    assert_matches(f(value), expected)

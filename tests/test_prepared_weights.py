@@ -8,6 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.runtime.cuda.spares import Spares
 from tests import gpusim
 from tests.support import assert_matches
 
@@ -103,3 +104,20 @@ def test_state_on_a_gpu_is_not_written_over_while_anyone_may_read_it():
     for count in range(7, 11):
         step()
         assert (w.get_value()[0], borrowed[0]) == (count, 6)
+
+
+@pytest.mark.cuda
+def test_an_interrupt_just_before_the_commit_leaves_the_state_out_of_the_spares(monkeypatch):
+    w = graphc.shared(start := np.arange(3000, dtype="float32"))
+    f, renew = graphc.function([], updates={w: w[::-1] + np.float32(1)}, device="cuda"), Spares.renew
+
+    def interrupted(*arguments):
+        renew(*arguments)
+        raise KeyboardInterrupt
+
+    f(), f(), f(), f()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Spares, "renew", interrupted)
+        f()
+    f()
+    assert_matches(w.get_value(), start[::-1] + 5)

@@ -120,3 +120,22 @@ def test_a_program_that_others_could_have_written_is_not_loaded(cache_dir, plann
     with pytest.warns(UserWarning, match="does not trust its cache"):
         assert list(graphc.function([x], x * 5, device="cpu")([1, 2])) == [5, 10]
     assert len(planned) == 2
+
+
+def test_the_nan_guard_knows_which_constant_holds_an_infinity():
+    def call(mask, value):
+        x = T.fvector()
+        return graphc.function([x], x + np.float32(mask), device="cpu", mode="nan_guard")(np.float32(value))
+
+    call([1, 2], [1, 1])
+    assert list(call([-np.inf, 2], [1, 1])) == [-np.inf, 3]
+    with pytest.raises(graphc.NanError):
+        call([3e38, 2], [3e38, 1])
+
+
+def test_a_graph_with_a_subgraph_as_an_op_is_planned_once(planned):
+    for _ in range(2):
+        x = T.dvector()
+        twice = graphc.OpFromGraph([x], [2 * x])
+        assert list(graphc.function([x], twice(x), device="cpu")([1, 2])) == [2, 4]
+    assert len(planned) == 1

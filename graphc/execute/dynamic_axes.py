@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from graphc.graph.shapes import ShapeAnalysis
 from graphc.graph.shared import SharedVariable
-from graphc.graph.sizes import Atom, Family, Free, Size, Varying, hint
+from graphc.graph.sizes import Atom, Family, Free, Shape, Size, Varying, hint
 from graphc.graph.traversal import postorder
 from graphc.graph.variable import Variable
 
@@ -28,30 +28,45 @@ def declared_sizes(analysis: ShapeAnalysis, sizes: Sequence[int], dynamic: Dynam
         tuple(Free(n) if is_open[n] and size > 1 else size for n, size in enumerate(sizes)), sizes
     )
     shapes = analysis.infer(family.sizes()).of
-    first = list(range(len(sizes)))
-
-    def follows_from(size: Size) -> set[int]:
-        atoms = postorder(size.atoms if isinstance(size, Varying) else (), _parts)
-        return {family.positions[atom] for atom in atoms if atom in family.positions}
-
-    links = []
-    for test, gap in family.guards:
-        if test is operator.eq and len(positions := follows_from(gap)) > 1:
-            links.append(positions)
-            if len(positions) == 2 and gap in _differences(family, *positions):
-                low, high = sorted(first[n] for n in positions)
-                first = [low if n == high else n for n in first]
-    for position, (x, _) in enumerate(axes):  # a node that is sized by data mostly hands its other axes on
-        for size in (n for source in (x.owner.inputs if x.owner else ()) for n in shapes[source]):
-            links += [{position, *follows_from(size)}] if hint(size) == sizes[position] else []
-    while found := {n for link in links if len(link - declared) == 1 < len(link) for n in link} - declared:
+    ties = [*_ties_by_rules(family), *_ties_by_data(family, axes, shapes)]
+    # A tie decides a size if it is the only one in it that is not known to vary.
+    while found := {n for tie in ties if len(tie) > 1 and len(tie - declared) == 1 for n in tie - declared}:
         declared |= found
+    first = _first_equal(family)
     return {position: first[position] for position in declared}
+
+
+def _ties_by_rules(family: Family) -> list[set[int]]:
+    """The free sizes in each equation that the shape rules require."""
+    return [_follows_from(family, gap) for test, gap in family.guards if test is operator.eq]
+
+
+def _ties_by_data(
+    family: Family, axes: Sequence[tuple[Variable, int | None]], shapes: Mapping[Variable, Shape]
+) -> Iterator[set[int]]:
+    """A node that is sized by data mostly hands its inputs' other axes on, so equal lengths count as tied."""
+    for position, (x, _) in enumerate(axes):
+        for source in x.owner.inputs if x.owner else ():
+            for size in shapes[source]:
+                if hint(size) == family.values[position]:
+                    yield {position, *_follows_from(family, size)}
+
+
+def _first_equal(family: Family) -> list[int]:
+    first = list(range(len(family.pattern)))
+    for test, gap in list(family.guards):
+        if test is operator.eq and len(pair := _follows_from(family, gap)) == 2:
+            a, b = map(family.size, pair)
+            if gap in (a - b, b - a):
+                low, high = sorted(first[n] for n in pair)
+                first = [low if n == high else n for n in first]
+    return first
+
+
+def _follows_from(family: Family, size: Size) -> set[int]:
+    atoms = postorder(size.atoms if isinstance(size, Varying) else (), _parts)
+    return {family.positions[atom] for atom in atoms if atom in family.positions}
 
 
 def _parts(atom: Atom) -> list[Atom]:
     return [part for size in atom.operands if isinstance(size, Varying) for part in size.atoms]
-
-
-def _differences(family: Family, a: int, b: int) -> tuple[Size, Size]:
-    return family.size(a) - family.size(b), family.size(b) - family.size(a)

@@ -15,6 +15,7 @@ import numpy as np
 
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Constant, Variable
+from graphc.plan.guard import has_infinity
 from graphc.runtime.program import Program
 from graphc.toolchain import cache as entries
 
@@ -51,9 +52,9 @@ class GraphKey:
         return "\n".join([str([*map(number, results)]), *lines])
 
     def _constant(self, x: Constant) -> tuple[object, ...]:
-        """Only a single number is compiled in."""
+        """A single number is compiled in. Of a larger one, the NaN guard asks if it holds an infinity."""
         number = self.constants.setdefault(x, len(self.constants))
-        return x.data.shape, x.data.tobytes() if x.data.size == 1 else b"", number
+        return number, x.data.shape, x.data.tobytes() if x.data.size == 1 else has_infinity([x])
 
     def _setting(self, value: object) -> str:
         if value is None or isinstance(value, int | float | str | np.number | type):
@@ -67,7 +68,11 @@ class GraphKey:
             self._is_foreign = True
             return ""
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        settings = [getattr(value, field.name) for field in fields if field.compare]
+        settings = [
+            getattr(value, field.name)
+            for field in fields
+            if field.compare and field.metadata.get("planned", True)
+        ]
         body = [x for each in settings if _is_body(each) for x in each]  # as a loop has
         parts = [str(len(each)) if _is_body(each) else self._setting(each) for each in settings]
         return f"{kind.__module__}.{kind.__qualname__}{parts}" + (self._graph((), body) if body else "")

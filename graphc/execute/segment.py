@@ -22,7 +22,7 @@ from graphc.execute.planner import Planner
 from graphc.execute.programs import Programs
 from graphc.execute.values import Values, on_host
 from graphc.graph.errors import DeviceError, GraphError
-from graphc.graph.measuring import Measurer
+from graphc.graph.measuring import Measurer, SizeFormula
 from graphc.graph.shared import SharedVariable
 from graphc.graph.sizes import Pattern, Varying, concrete
 from graphc.graph.trial import suspended
@@ -63,7 +63,10 @@ class Segment:
         self.leaves, self.products, self._returned = self.planner.leaves, cut.products, returned
         self.has_guessed, self._arguments = has_guessed, (inputs, False, returned, replaced)
         self._is_data_sized = bool(self.planner.analysis.data_sized)
-        self._ready: dict[object, Ready] = {}
+        self._largest_bytes = SizeFormula(self.planner.analysis, lambda s: self.planner.schedule.largest(s))
+        self._ready: dict[
+            tuple[object, ...], Ready
+        ] = {}  # by the shapes; or if data has a say, the free sizes
         self.output_shapes = lru_cache(_MOST_READY)(self._output_shapes)
         self.latest: Ready | None = None
 
@@ -84,9 +87,9 @@ class Segment:
     ) -> list[Any]:
         """`values` are those of its leaves, or of `ready`'s. This is the whole way of most calls."""
         if ready is None:
-            ready = self._ready.get(key := (*map(_shape_of, values),))
+            ready = self._ready.get((*map(_shape_of, values),))
             if ready is None or ready.segment is not self:
-                ready = self.ready(given := dict(zip(self.leaves, values, strict=True)), device, key)
+                ready = self.ready(given := dict(zip(self.leaves, values, strict=True)), device)
                 values = [given[x] for x in ready.segment.leaves]
         try:
             results = ready.runner(values, commit)
@@ -95,35 +98,28 @@ class Segment:
         self.latest = ready
         return results
 
-    def ready(self, values: Values, device: Device | None, key: object = None) -> Ready:
-        """For a call with these values, by itself or by `cautious`. `key` holds their shapes."""
-        key = tuple([values[x].shape for x in self.leaves]) if key is None else key
-        if ready := self._ready.get(key):
+    def ready(self, values: Values, device: Device | None) -> Ready:
+        """For a call with these values, by itself or by `cautious`."""
+        shapes = tuple([values[x].shape for x in self.leaves])
+        if ready := self._ready.get(shapes):
             return ready
-        try:
-            sizes: tuple[int, ...] | None = self._free_sizes(values)
-        except GraphError as error:
-            if not self.has_guessed:
-                raise self.explained(error, [values[x] for x in self.leaves], device) from None
-            sizes = None
-        if (
-            self._is_data_sized
-            and sizes is not None
-            and (ready := self._ready.get(key := ("measured", sizes)))
-        ):
+        sizes = self._sizes_if_valid(values, None)
+        key = ("measured", sizes) if self._is_data_sized else shapes
+        if sizes is not None and (ready := self._ready.get(key)):
             return ready
         if self._suited(sizes, values) is not self:
             ready = self.cautious.ready(values, device)
+            if self._is_data_sized or self.cautious._is_data_sized:
+                return ready
         else:
             try:
-                sizes = self._free_sizes(values) if sizes is None else sizes
+                sizes = self._free_sizes(values) if sizes is None else sizes  # which then raises
                 ready = Ready(self, sizes, self._runner(sizes, device))
             except GraphError as error:
                 raise self.explained(error, [values[x] for x in self.leaves], device) from None
-        if ready.segment is self or not (self._is_data_sized or self.cautious._is_data_sized):
-            if len(self._ready) >= _MOST_READY:
-                self._ready.pop(next(iter(list(self._ready))), None)
-            self._ready[key] = ready
+        if len(self._ready) >= _MOST_READY:
+            self._ready.pop(next(iter(self._ready.copy())), None)  # other threads may be changing it
+        self._ready[key] = ready
         return ready
 
     def _free_sizes(self, values: Values, shapes: ShapeOf | None = None) -> tuple[int, ...]:
@@ -143,7 +139,7 @@ class Segment:
             planner.note(sizes)  # later Programs are then those that a compiler would see
             for_lack_of_compiler()  # for its warning
             return numpy_runner(planner, sizes, self._returned, is_fallback=True)
-        if planner.setup.dynamic and self._returned == 0 == len(planner.replaced):
+        if planner.setup.dynamic:
             self._declare_products(program.pattern, sizes)
         runner = executable.runner(registers)
         return (
@@ -188,7 +184,7 @@ class Segment:
         if bound := self.programs.existing(sizes):
             return bound.registers[bound.program.largest_bytes]
         try:
-            return int(self.planner.schedule.largest(self.planner.analysis.infer(sizes)))
+            return self._largest_bytes(sizes)
         except GraphError:
             return math.inf
 

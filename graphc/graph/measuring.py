@@ -1,15 +1,15 @@
-"""The free sizes that depend on data, such as the length of `x[:n]`, without running every shape rule."""
+"""Sizes that a call needs before it has a Program, without running every shape rule for each new shape."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from graphc.graph.history import SizeHistory
 from graphc.graph.shapes import Fetch, Measure, ShapeAnalysis, Shapes
-from graphc.graph.sizes import Family, Size
+from graphc.graph.sizes import Family, Size, hint
 from graphc.graph.tape import Instruction, Tape, run
 from graphc.graph.variable import Apply, Variable
 
@@ -61,6 +61,8 @@ class _Staged:
 
 
 class Measurer:
+    """Finds the free sizes that depend on data, such as the length of `x[:n]`."""
+
     def __init__(self, analysis: ShapeAnalysis) -> None:
         self._analysis, self._history = analysis, SizeHistory()
         self._families: list[_Staged] = []
@@ -77,3 +79,23 @@ class Measurer:
         staged = _Staged(self._analysis, Family(history.pattern(sizes), sizes))
         self._families = [staged, *self._families][:_MOST_FAMILIES]
         return sizes
+
+
+class SizeFormula:
+    """One size that follows from all the shapes, such as that of the largest tensor."""
+
+    def __init__(self, analysis: ShapeAnalysis, of: Callable[[Shapes], Size]) -> None:
+        self._analysis, self._of, self._history = analysis, of, SizeHistory()
+        self._families: list[tuple[Family, list[Instruction], int]] = []
+
+    def __call__(self, sizes: Sequence[int]) -> int:
+        """Raises if they are no valid shapes."""
+        for family, instructions, register in self._families:
+            if family.fits(sizes) and run(instructions, registers := list(sizes)):
+                return registers[register]
+        history = self._history.after(sizes)
+        size = self._of(self._analysis.infer((family := Family(history.pattern(sizes), sizes)).sizes()))
+        (tape := Tape(family)).check_guards()
+        register, self._history = tape.register(size), history
+        self._families = [(family, tape.instructions, register), *self._families][:_MOST_FAMILIES]
+        return hint(size)

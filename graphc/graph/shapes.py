@@ -17,7 +17,7 @@ from itertools import chain, islice
 from graphc.graph.errors import GraphError
 from graphc.graph.evaluate import Evaluator, needs_values, output_shapes
 from graphc.graph.op import Known, no_data
-from graphc.graph.sizes import Shape, Size, atomic, bounded, concrete, settled
+from graphc.graph.sizes import Shape, Size, Varying, atomic, bounded, concrete, settled
 from graphc.graph.traversal import toposort
 from graphc.graph.types import INTEGERS, Array
 from graphc.graph.variable import Apply, Constant, Variable
@@ -149,6 +149,7 @@ class ShapeAnalysis:
                     tuple(atomic(tidy(size)) for size in shape) for shape in output_shapes(node, known)
                 ]
                 if rule := self._size_rules.get(node):
-                    shapes.sizes[node.out] = tidy(bounded(rule(*known)))
+                    size = bounded(rule(*known))  # not settled: a margin is often 0 or 1 by turns
+                    shapes.sizes[node.out] = size if isinstance(size, Varying) else tidy(size)
             shapes.of.update(zip(node.outputs, results, strict=True))
         return shapes

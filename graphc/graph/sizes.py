@@ -167,8 +167,8 @@ class Family:
 
     def fits(self, sizes: Sequence[int], start: int = 0) -> bool:
         """Whether `sizes`, which may be only the first few, fit the pattern from `start` on."""
-        entries = self.pattern[start : len(sizes)]
-        return [n if type(n) is int else sizes[n[0]] for n in entries] == list(sizes[start:])  # type: ignore[index]
+        wanted = [sizes[n.position] if isinstance(n, Free) else n for n in self.pattern[start : len(sizes)]]
+        return wanted == list(sizes[start:])
 
 
 def _guard(test: Callable[[int, int], bool], size: Size) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from graphc.graph.sizes import is_multiple, maximum, product
+from graphc.graph.sizes import is_multiple, maximum, product, settled
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Variable
 from graphc.ops.scan import Scan
@@ -39,8 +39,8 @@ class _Lowering:
         op, site, inner = self.op, self.site, self.inner
         length, sequences, initial, invariants = op.split_inputs(site.inputs)
         next_states, rows, stop = op.split_outputs(self.body.outputs)
-        steps = length.size
-        assert steps is not None
+        assert length.size is not None
+        steps = settled(length.size)
         for parameter, x in zip((*op.elements, *op.invariants), (*sequences, *invariants), strict=True):
             if parameter in op.read_parameters and parameter not in op.sizes:
                 self._point(parameter, x)

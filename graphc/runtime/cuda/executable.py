@@ -167,9 +167,9 @@ class CudaRunner:
         if into:
             return [a if a is b else a.fill_from(b) for a, b in zip(into, targets, strict=True)]
         results = [self._result(number, x) for number, x in enumerate(targets)] + state.storages
-        if state.storages:
-            self._executable.spares.swap(state, gpu.name)
+        replaced = self._executable.spares.renew(state, gpu.name) if state.storages else None
         any(commit(results))
+        self._executable.spares.keep(replaced)
         return results
 
     def _launch(

@@ -34,12 +34,15 @@ class Spares:
         reads = concurrent_reads()
         return None if reads and any(map(reads.get, spare.storages)) else spare
 
-    def swap(self, new: StateBuffers, place: str) -> None:
-        """Just before `new` is committed. The present values serve again if no one has had a hand in them."""
+    def renew(self, new: StateBuffers, place: str) -> StateBuffers | None:
+        """Just before `new` is committed. Returns the present state, if no one else has had a hand in it."""
         made, self._made, version = self._made, new, new_version()
-        if made and made.storages == [variable.storage for variable in self._variables]:
-            self._spare = made
         for storage in new.storages:
             storage.version = version
             if len(storage.copies) > 1:
                 storage.copies = {place: storage.copies[place]}
+        return made if made and made.storages == [variable.storage for variable in self._variables] else None
+
+    def keep(self, replaced: StateBuffers | None) -> None:
+        """Not before the commit: an interrupted call leaves that state in use."""
+        self._spare = replaced
