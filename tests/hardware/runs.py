@@ -22,7 +22,8 @@ TEST_SECONDS = 150  # in a first run, after which a test is taken to hang
 ROW_SECONDS = 150
 LEAST_ROW_SECONDS = 20
 
-# By name: the file, words that select its tests, and its share of the time before the next parts' turn.
+# By name: the file, in whichever folder it lies; words that select its tests; and its share of the time
+# before the next parts' turn.
 FIRST_TESTS = {
     "smoke": ("test_smoke.py", "", math.inf),
     "demo": ("test_demo.py", "training", math.inf),
@@ -111,7 +112,8 @@ class FirstRun(Run):
     def _tests(self) -> list[Tests]:
         options, parts = self.options, []
         for name, (file, words, share) in FIRST_TESTS.items():
-            arguments = [*self._selection(ON_HARDWARE, [options.tests / file]), "-k", words]
+            files = sorted(options.tests.rglob(file)) or [options.tests / file]  # so pytest reports it
+            arguments = [*self._selection(ON_HARDWARE, files), "-k", words]
             stood_in = options.rehearse and name.startswith("cu")
             note = "Routines of our own stood in for the library, which needs a real GPU." if stood_in else ""
             limits = {"allowed": self._seconds(share), "patience": options.limit or TEST_SECONDS}
@@ -154,17 +156,23 @@ class FullRun(Run):
         if not listing.listed:
             output = "".join(log.read_text(errors="replace") for log in listing.logs())
             sys.exit(f"pytest could not list the CUDA tests in {folder}:\n{output[-3000:]}")
-        names = {test.partition("::")[0] for test in (*listing.listed, *listing.outcomes)}
-        ahead = [file for file, _, _ in FIRST_TESTS.values() if file in names]
-        return [folder / name for name in dict.fromkeys([*ahead, *sorted(names)])]
+        files = sorted({folder / test.partition("::")[0] for test in (*listing.listed, *listing.outcomes)})
+        ahead = [file for name, _, _ in FIRST_TESTS.values() for file in files if file.name == name]
+        return list(dict.fromkeys([*ahead, *files]))
+
+    def _name_of(self, file: Path, files: Sequence[Path]) -> str:
+        """The file's own. Namesakes, and the tests of released formats, have their folders in front."""
+        path = file.relative_to(self.options.tests).with_suffix("")
+        alone = sum(other.name == file.name for other in files) == 1
+        return path.name if alone and path.parts[0] != "formats" else ".".join(path.parts)
 
     @cached_property
     def _parts(self) -> dict[str, Part]:
         self._prepare()
         options, parts = self.options, []
         limits = {"allowed": options.limit or PART_SECONDS, "strict": True}
-        for file in self._files():
-            name = ".".join(file.relative_to(options.tests).with_suffix("").parts)
+        for file in (files := self._files()):
+            name = self._name_of(file, files)
             parts.append(Tests(name, self.scratch, self._selection(ON_HARDWARE, [file]), **limits))
         parts += [self._sanitized(tool, tool, SANITIZED, **limits) for tool in TOOLS]
         if not options.rehearse:  # the simulator gives no times, and is far too slow for these networks
