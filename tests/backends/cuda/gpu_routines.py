@@ -27,8 +27,11 @@ class Routine:
 
     def __init__(self, problem, fault):
         self.problem, self.fault, self.name = problem, FAULTS.index(fault), f"one that {fault or 'works'}"
-        gpu = choose("cuda").device.gpu
-        self.kernel, self.gpu = _module(gpu).get_function(type(problem).__name__.lower()), gpu
+        gpu, name = (
+            choose("cuda").device.gpu,
+            "gemm" if isinstance(problem, GemmDescriptor) else "convolution",
+        )
+        self.kernel, self.gpu = _module(gpu).get_function(name), gpu
 
     def __call__(self, stream, *addresses):
         p = self.problem
