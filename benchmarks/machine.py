@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.c_compiler import find_compiler
 from graphc.toolchain.host import host, thread_count
 
 

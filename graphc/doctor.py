@@ -22,9 +22,9 @@ from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.runtime.cuda.driver import driver_version
 from graphc.toolchain import cache
-from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.c_compiler import find_compiler
+from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc
 from graphc.toolchain.host import host, thread_count
-from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
 from graphc.toolchain.toolkit import Version
 from graphc.toolchain.wheels import NVCC_WHEELS
 

@@ -12,7 +12,7 @@ import pytest
 import graphc
 from graphc.execute import program_cache
 from graphc.execute.planner import Planner
-from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
+from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc
 from tests import gpusim, optional, sampling
 from tests.separate_buffers import separate_buffers
 

@@ -19,7 +19,7 @@ from graphc.runtime.cuda.driver import gpu_count
 from graphc.runtime.cuda.gpu import Gpu, installation
 from graphc.runtime.library import compiler, library
 from graphc.settings import config
-from graphc.toolchain.cc import NO_COMPILER
+from graphc.toolchain.c_compiler import NO_COMPILER
 from graphc.toolchain.failures import NotCached
 from graphc.toolchain.host import thread_count
 

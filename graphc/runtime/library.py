@@ -8,7 +8,7 @@ from ctypes import c_bool, c_char_p, c_int64, c_void_p, py_object
 from functools import cache
 from pathlib import Path
 
-from graphc.toolchain.cc import find_compiler, load_library
+from graphc.toolchain.c_compiler import find_compiler, load_library
 
 SCRATCH_BYTES = 640 * 2**10  # for each thread. The templates assert that it is enough.
 DONE, INTERRUPTED, CHECK_FAILED, DRIVER_FAILED, GRID_TOO_LARGE, EXTERNAL_FAILED = range(6)  # c/runtime.h

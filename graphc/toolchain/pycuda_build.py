@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 from graphc.graph.errors import DeviceError
-from graphc.toolchain.nvcc import NO_NVCC, find_nvcc
+from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc
 from graphc.toolchain.wheels import NVCC_WHEELS
 
 REQUIREMENT = "pycuda>=2024.1"

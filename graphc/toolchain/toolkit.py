@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graphc.graph.errors import DeviceError
 from graphc.toolchain import cache
-from graphc.toolchain.nvcc import NO_NVCC
+from graphc.toolchain.cuda_compiler import NO_NVCC
 
 _FIRST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 

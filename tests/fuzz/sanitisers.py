@@ -13,7 +13,7 @@ from graphc.graph.sizes import atomic
 from graphc.runtime.cpu.executable import CpuRunner, Memory
 from graphc.runtime.executable import ALIGNMENT
 from graphc.runtime.program import ARENA
-from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.c_compiler import find_compiler
 
 _FLAGS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 

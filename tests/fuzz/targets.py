@@ -5,7 +5,7 @@ import shlex
 import subprocess
 
 from graphc.toolchain import host
-from graphc.toolchain.cc import command_line, find_compiler
+from graphc.toolchain.c_compiler import command_line, find_compiler
 
 # The feature that /proc/cpuinfo must list, the prefix of those to hide, and the flag that turns them off.
 VECTORS = {

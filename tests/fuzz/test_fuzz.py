@@ -12,7 +12,7 @@ import graphc.tensor as T
 from graphc.backends import spelling
 from graphc.backends.codegen import Generator
 from graphc.graph.types import INTEGERS
-from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.c_compiler import find_compiler
 from graphc.toolchain.host import host
 from tests import support
 from tests.fuzz import poison, sanitisers

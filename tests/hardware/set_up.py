@@ -95,7 +95,7 @@ def _prepare(wheels: Path | None, also: list[str], rehearse: bool) -> None:
         paths.append(pycuda_build.installed(missing, wheels))
         sys.path.append(str(paths[-1]))  # PyCUDA's build may need NumPy from there
 
-    from graphc.toolchain.nvcc import NO_NVCC, find_nvcc  # not sooner, since it needs those
+    from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc  # not sooner, since it needs those
 
     if not (nvcc := find_nvcc()):
         raise BuildError(NO_NVCC)

@@ -14,7 +14,7 @@ import graphc
 import graphc.tensor as T
 from graphc import cli
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
-from graphc.toolchain import nvcc, pycuda_build
+from graphc.toolchain import cuda_compiler, pycuda_build
 from tests.support import ROOT, run_python
 
 
@@ -126,11 +126,11 @@ def test_nvcc_is_found_on_the_path_then_under_cuda_home_then_in_a_wheel(tmp_path
     monkeypatch.setenv("PATH", str(tmp_path / "path"))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("CUDA_PATH", raising=False)
-    monkeypatch.setattr(nvcc, "USUAL_HOME", str(tmp_path))
+    monkeypatch.setattr(cuda_compiler, "USUAL_HOME", str(tmp_path))
     for place in places:
-        assert nvcc.find_nvcc() == str(place)
+        assert cuda_compiler.find_nvcc() == str(place)
         place.unlink()
-    assert nvcc.find_nvcc() is None
+    assert cuda_compiler.find_nvcc() is None
 
 
 def test_a_slow_compile_shows_progress_on_a_terminal_only(tmp_path):

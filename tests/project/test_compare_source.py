@@ -48,7 +48,7 @@ def test_a_side_that_cannot_be_planned_is_not_taken_for_equal(checkout, capsys):
 def test_the_corpus_reaches_every_kind_of_kernel():
     sources = compare_source.sources_in(ROOT, [])
     kinds = "map rows columns running contraction scatter ctc_lattice custom"
-    for target, own in (("cpu", "blocked_map panels"), ("sm_90", "tiled transpose together")):
+    for target, own in (("cpu", "blocked_map panels"), ("sm_90", "tiled transpose horizontal")):
         text = "".join(source for label, source in sources.items() if f", {target}, " in label)
         assert {*kinds.split(), *own.split()} <= set(re.findall(r"\b([a-z_]+)_\d+\(", text))
 

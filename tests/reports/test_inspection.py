@@ -15,9 +15,9 @@ from graphc.backends.cpu import device as cpu_device
 from graphc.backends.cuda.generator import CudaGenerator
 from graphc.ops.elemwise import SCALAR_OPS
 from graphc.tensor.signal.pool import pool_2d
-from graphc.toolchain.cc import find_compiler
+from graphc.toolchain.c_compiler import find_compiler
+from graphc.toolchain.cuda_compiler import OPTIONS, find_nvcc
 from graphc.toolchain.host import Host
-from graphc.toolchain.nvcc import OPTIONS, find_nvcc
 from tests.models import reader, reader_batch
 from tests.support import assert_matches, run_python
 

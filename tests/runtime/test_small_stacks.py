@@ -10,7 +10,7 @@ import graphc
 import graphc.tensor as T
 from graphc.runtime import library
 from graphc.runtime.cpu import workspace
-from graphc.toolchain.cc import command_line, find_compiler
+from graphc.toolchain.c_compiler import command_line, find_compiler
 from tests.support import assert_matches, run_python
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import graphc
 import graphc.tensor as T
 from graphc.runtime.library import FOLDER, SCRATCH_BYTES
-from graphc.toolchain.cc import command_line, find_compiler
+from graphc.toolchain.c_compiler import command_line, find_compiler
 
 
 def test_a_c_program_binds_and_runs_a_program_at_other_sizes(tmp_path):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import graphc
-from graphc.toolchain.cc import find_compiler, load_library
-from graphc.toolchain.nvcc import compile_image, find_nvcc
+from graphc.toolchain.c_compiler import find_compiler, load_library
+from graphc.toolchain.cuda_compiler import compile_image, find_nvcc
 from tests.support import run_python
 
 # Prints a result, how many programs it started, and which slow imports it made.

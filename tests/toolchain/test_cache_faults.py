@@ -20,9 +20,9 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import cli, doctor
-from graphc.toolchain import cache, cc, eviction, loader, scratch, trust
+from graphc.toolchain import c_compiler, cache, eviction, loader, scratch, trust
+from graphc.toolchain.cuda_compiler import compile_image, find_nvcc
 from graphc.toolchain.failures import CompilerFailed, failure
-from graphc.toolchain.nvcc import compile_image, find_nvcc
 from tests.support import run_python
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -30,7 +30,7 @@ NOBODY = 65534
 
 
 def answer(number=42):
-    return cc.load_library(cc.find_compiler(), f"int f(void) {{ return {number}; }}").f()
+    return c_compiler.load_library(c_compiler.find_compiler(), f"int f(void) {{ return {number}; }}").f()
 
 
 def put(key, code=b"code"):
@@ -243,13 +243,13 @@ def test_real_mounts(tmp_path, options, with_temporary, expected):
 
 def test_machines_with_different_processors_share_a_folder(cache_dir, monkeypatch):
     """Each machine's compiler makes different code of the same source and flags, as with -march=native."""
-    here, source = cc.host(), '#include "machine.h"\nint f(void) { return MACHINE; }'
+    here, source = c_compiler.host(), '#include "machine.h"\nint f(void) { return MACHINE; }'
     monkeypatch.setenv("CPATH", str(cache_dir.parent))
     for number in (1, 2, 1, 2):
         (cache_dir.parent / "machine.h").write_text(f"#define MACHINE {number}")
         machine = dataclasses.replace(here, identity=f"{here.identity} feature{number}")
-        monkeypatch.setattr(cc, "host", lambda machine=machine: machine)
-        assert cc.load_library(cc.find_compiler(), source).f() == number
+        monkeypatch.setattr(c_compiler, "host", lambda machine=machine: machine)
+        assert c_compiler.load_library(c_compiler.find_compiler(), source).f() == number
     assert len(list(cache_dir.iterdir())) == 2
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from graphc.toolchain.cc import find_compiler, load_library
+from graphc.toolchain.c_compiler import find_compiler, load_library
 from graphc.toolchain.failures import NotCached
 from tests.support import run_python
 

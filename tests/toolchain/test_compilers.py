@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.toolchain.cc import command_line, find_compiler
+from graphc.toolchain.c_compiler import command_line, find_compiler
 from tests.support import Batch
 
 

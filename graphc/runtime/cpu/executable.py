@@ -29,7 +29,7 @@ from graphc.runtime.executable import (
 )
 from graphc.runtime.library import DETAIL, address_of, compiler, library
 from graphc.runtime.program import FIRST_INPUT, Program
-from graphc.toolchain.cc import load_library
+from graphc.toolchain.c_compiler import load_library
 from graphc.toolchain.host import thread_count
 from graphc.toolchain.loader import unload
 

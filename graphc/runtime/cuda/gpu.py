@@ -14,7 +14,7 @@ from graphc.graph.errors import DeviceError
 from graphc.runtime.cuda.driver import CudaModule, Graph, call, driver_version
 from graphc.runtime.cuda.lifetimes import ExitGuard, Keeper, never_destroy
 from graphc.runtime.cuda.memory import MemoryPool, Workspace
-from graphc.toolchain.nvcc import NO_NVCC, compile_image, find_nvcc
+from graphc.toolchain.cuda_compiler import NO_NVCC, compile_image, find_nvcc
 from graphc.toolchain.toolkit import matched
 
 _FORKED = "CUDA cannot be used after a fork; start processes with the 'spawn' method"

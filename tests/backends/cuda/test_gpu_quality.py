@@ -13,7 +13,7 @@ import graphc.tensor as T
 from graphc import nn
 from graphc.backends.cuda import tile_core
 from graphc.backends.cuda.tiles import tiles
-from graphc.toolchain.nvcc import OPTIONS, find_nvcc
+from graphc.toolchain.cuda_compiler import OPTIONS, find_nvcc
 from tests import gpusim
 from tests.gpu_support import PRECISIONS, in_effect, need, normal
 from tests.optional import require

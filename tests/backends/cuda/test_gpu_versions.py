@@ -7,7 +7,7 @@ import pytest
 
 import graphc
 from graphc.runtime.cuda import gpu
-from graphc.toolchain.nvcc import find_nvcc
+from graphc.toolchain.cuda_compiler import find_nvcc
 from graphc.toolchain.toolkit import Toolkit, Version
 from tests.backends.cuda.driver_support import script, the_gpu
 from tests.gpu_support import architecture

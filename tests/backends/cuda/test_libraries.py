@@ -16,7 +16,7 @@ from graphc.backends.cuda.libraries import GemmDescriptor, Libraries, cublas_api
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.graph.errors import DeviceError
-from graphc.toolchain.nvcc import find_nvcc
+from graphc.toolchain.cuda_compiler import find_nvcc
 from tests import optional
 from tests.backends.cuda import library_stand_in
 from tests.backends.cuda import test_library_routines as on_a_gpu
