@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import os
 import pickle
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import count, takewhile
@@ -21,6 +22,7 @@ from graphc.toolchain import cache as entries
 
 _SUFFIX = ".program"
 _MOST_FAMILIES = 64  # under one key
+_SOURCE = re.compile(r"\w[\w.]*\.(py|j2|c|h|cuh)")
 _PLANNING = ("graph", "ops", "plan", "backends", "cuda_templates", "runtime", "execute")
 
 
@@ -92,7 +94,7 @@ def own_code() -> str:
     root, digest = Path(__file__).parent.parent, hashlib.sha256()
     for package in _PLANNING:
         for folder, _, names in sorted(os.walk(root / package)):
-            for name in sorted(names) if not folder.endswith("__pycache__") else ():
+            for name in sorted(filter(_SOURCE.fullmatch, names)):
                 with open(os.path.join(folder, name), "rb") as file:
                     digest.update(file.read())
     return digest.hexdigest()
