@@ -5,6 +5,7 @@ within a few roundings, the graph is run again with each node's result off by a 
 if it lies far outside all that this gives.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -82,9 +83,10 @@ def _left_open(op, inputs, on):
         return (inputs[1] == 0.5) & np.signbit(inputs[0]) & ((inputs[0] == 0) | np.isinf(inputs[0]))
     if isinstance(op, ConvGradInput) and not np.isfinite(inputs[0]).all():
         return True
-    if op.name in ("Prod", "Cumprod"):
-        large, small = (on(lambda y, side=side: side(_ordinary(y), 1)) for side in (np.maximum, np.minimum))
-        return np.isinf(large) | (small == 0) if inputs[0].dtype == "float64" else False
+    if op.name in ("Prod", "Cumprod") and inputs[0].dtype.kind == "f":  # which are taken in float64
+        wide, terms = replace(op, dtype="float64") if op.name == "Prod" else op, _ordinary(inputs[0])
+        large, small = (wide.reference(side(terms, 1).astype("float64")) for side in (np.maximum, np.minimum))
+        return np.isinf(large) | (small == 0)
     return np.isinf(on(_ordinary)) if isinstance(op, MatMul | ConvOp) or op.name in ("Sum", "Mean") else False
 
 
