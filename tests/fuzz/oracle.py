@@ -55,6 +55,27 @@ def _rounded_otherwise(rng, node, inputs):
     return [_shaken(rng, node, inputs, x, n) if x.dtype.kind == "f" else x for n, x in enumerate(results)]
 
 
+def _rounded_sparingly(rng, node, inputs):
+    """A few results move by one rounding, so that the others keep their exact values, such as a saturated 1.
+
+    A float64 sum is taken exactly: NumPy's own can be thousands of roundings off down a column of like terms.
+    """
+    op = node.op
+    if isinstance(op, Scan):
+        return op.run(inputs, partial(op.evaluator, run=partial(_rounded_sparingly, rng)))
+    results = run_node(node, inputs)
+    if op.name == "Sum" and op.dtype == "float64":
+        return [np.asarray(inputs[0].sum(op.axes, np.longdouble), "float64")]
+    if op.is_view or op.selects or op.name in _EXACT:
+        return results
+
+    def moved(x):
+        chosen = (rng.random(x.shape) < 0.15) & np.isfinite(x) & (x != 0)
+        return np.where(chosen, np.nextafter(x, rng.choice([-np.inf, np.inf], x.shape).astype(x.dtype)), x)
+
+    return [moved(x) if x.dtype.kind == "f" else x for x in results]
+
+
 def _shaken(rng, node, inputs, x, number):
     name, limits, pointwise = node.op.name, np.finfo(x.dtype), isinstance(node.op, Pointwise)
 
@@ -119,9 +140,9 @@ def disagreement(inputs, output, values, expected, got):
         return "a bool is neither 0 nor 1"
     gap, rng = _distance(expected, got), np.random.default_rng(0)
     wrong = gap > _tolerance(expected)
-    for _ in range(_TRIES):
+    for rounded in [_rounded_otherwise] * _TRIES + [_rounded_sparingly] * (_TRIES // 3):
         if wrong.any():
-            (other,) = as_written(inputs, [output], values, partial(_rounded_otherwise, rng))
+            (other,) = as_written(inputs, [output], values, partial(rounded, rng))
             wrong &= gap > _MARGIN * _distance(expected, other)
     if not wrong.any():
         return None
