@@ -81,7 +81,7 @@ def test_a_helpers_line_is_told_apart_by_its_callers():
         return graphc.function([x], layer(first), profile=True)
 
     (f := build())(np.eye(2))
-    own = f"reports/{line_of(layer, 'dot')}, from reports/"
+    own = f"tests/reports/{line_of(layer, 'dot')}, from tests/reports/"
     assert set(f.profile.lines) == {own + line_of(build, "first ="), own + line_of(build, "layer(first)")}
 
 

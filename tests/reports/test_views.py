@@ -45,7 +45,7 @@ def test_the_log_says_which_rule_fired_where():
 
     log = rewrites(build(), file="str")
     assert "\n  log_of_softmax: log(Softmax{axis=1}(x)) -> LogSoftmax{axis=1}(x)    [" in log
-    assert f"(x)    [reports/{line_of(build, 'T.log')}]\n" in log
+    assert f"(x)    [tests/reports/{line_of(build, 'T.log')}]\n" in log
     assert log.startswith("merge (") and "in the body of Scan" in log
     assert "      small_power: pow(_a, 2) -> sqr(_a)" in log
     x = T.dvector()
@@ -67,7 +67,7 @@ def test_the_log_says_which_rule_fired_where():
         (lambda x: graphc.printing.Print()(x), "Python does the printing"),
         (
             lambda x: graphc.scan(lambda t: x[:t].sum(), T.arange(3))[0],
-            "in its body, Slice [reports/test_views.py:",
+            "in its body, Slice [tests/reports/test_views.py:",
         ),
     ],
 )
