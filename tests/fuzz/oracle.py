@@ -95,7 +95,8 @@ def _shaken(rng, node, inputs, x, number):
         scale = scale + max(_ordinary(y).max(initial=0) for y in inputs if y.dtype.kind == "f")
     spread = _ROUNDINGS * (limits.eps * np.nan_to_num(scale, posinf=0) + limits.smallest_subnormal * (x != 0))
     x = np.where(spread > 0, x + spread * rng.uniform(-1, 1, x.shape), x)
-    return np.where(_left_open(node.op, inputs, on), np.nan, x).astype(node.outputs[number].dtype)
+    unlike = np.where(np.isnan(x), np.inf, np.nan)  # NumPy's own order may be the one that gives NaN
+    return np.where(_left_open(node.op, inputs, on), unlike, x).astype(node.outputs[number].dtype)
 
 
 def _left_open(op, inputs, on):
