@@ -64,9 +64,5 @@ def _first_equal(family: Family) -> list[int]:
 
 
 def _follows_from(family: Family, size: Size) -> set[int]:
-    atoms = postorder(size.atoms if isinstance(size, Varying) else (), _parts)
+    atoms = postorder(size.atoms if isinstance(size, Varying) else (), Atom.parts)
     return {family.positions[atom] for atom in atoms if atom in family.positions}
-
-
-def _parts(atom: Atom) -> list[Atom]:
-    return [part for size in atom.operands if isinstance(size, Varying) for part in size.atoms]

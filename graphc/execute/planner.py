@@ -63,7 +63,7 @@ class Planner:
         pairs = zip(self.outputs[::-1], replaced[::-1], strict=False)
         is_checked = setup.mode.debug or setup.mode.nan_guard  # a check may fail after any update
         self._replaced = {new: old for new, old in pairs if old in used and not is_checked}
-        self._history = SizeHistory()
+        self.history = SizeHistory()
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -95,16 +95,9 @@ class Planner:
         weights = (x for x in self.leaves if isinstance(x, SharedVariable) and x not in self.setup.updated)
         return {*weights, *self.key.constants}
 
-    def _seen(self, sizes: Sequence[int]) -> SizeHistory:
-        return self._history.after(sizes, declared_sizes(self.analysis, sizes, self.setup.dynamic))
-
-    def pattern(self, sizes: Sequence[int]) -> Pattern:
-        """Which sizes a new Program would have compiled in."""
-        return self._seen(sizes).pattern(sizes)
-
-    def note(self, sizes: Sequence[int]) -> None:
-        """That a call had them, which later patterns then allow for."""
-        self._history = self._seen(sizes)
+    def history_after(self, sizes: Sequence[int]) -> SizeHistory:
+        """It says which sizes a new Program has compiled in. A call that gets one makes it the `history`."""
+        return self.history.after(sizes, declared_sizes(self.analysis, sizes, self.setup.dynamic))
 
     def shapes(self, pattern: Pattern, sizes: Sequence[int]) -> Shapes:
         return self.analysis.infer(Family(pattern, sizes).sizes())

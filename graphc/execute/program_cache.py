@@ -9,7 +9,7 @@ import pickle
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -106,12 +106,12 @@ class Shelf:
     def __init__(self, key: Sequence[str]) -> None:
         self._key = [own_code(), *key]
 
-    def _entries(self) -> Iterator[entries.Entry | None]:
-        return takewhile(bool, (entries.find(_SUFFIX, [*self._key, str(number)]) for number in count()))
-
     def programs(self) -> Iterator[Program]:
         """The cache is trusted as far as the machine code in it is, so these may be pickles."""
-        return (pickle.loads(entry.code) for entry in self._entries() if entry)
+        for number in count():
+            if not (entry := entries.find(_SUFFIX, [*self._key, str(number)])):
+                return
+            yield pickle.loads(entry.code)
 
     def add(self, program: Program) -> None:
         others = list(self.programs())  # another process may just have added the same

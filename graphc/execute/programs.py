@@ -55,7 +55,8 @@ class Programs:
 
     def pattern(self, sizes: Sequence[int]) -> Pattern:
         """Of the Program that a call with these free sizes would run."""
-        return bound.program.pattern if (bound := self.existing(sizes)) else self._planner.pattern(sizes)
+        bound = self.existing(sizes)
+        return bound.program.pattern if bound else self._planner.history_after(sizes).pattern(sizes)
 
     def bound(self, sizes: Sequence[int], device: Device) -> Bound:
         if bound := self.existing(sizes):
@@ -65,13 +66,13 @@ class Programs:
 
     def _added(self, sizes: Sequence[int], device: Device) -> Bound:
         planner = self._planner
-        pattern = planner.pattern(sizes)
+        pattern = (history := planner.history_after(sizes)).pattern(sizes)
         shelf = planner.shelf(pattern, device)
         try:
             bound = self._from_shelf(shelf, sizes, device) or self._planned(pattern, shelf, sizes, device)
         except CompilerFailed as error:
             raise blamed(error, planner.assembly(pattern, sizes, device), planner.groups) from None
-        planner.note(sizes)
+        planner.history = history
         if not self._loaded:  # later Programs share the first one's memory
             constants = sum(x.data.nbytes for x in planner.key.constants)
             note_held(bound.registers[bound.program.arena_bytes] + bound.program.prepared_bytes + constants)

@@ -64,9 +64,8 @@ class Segment:
         self.has_guessed, self._arguments = has_guessed, (inputs, False, returned, replaced)
         self._is_data_sized = bool(self.planner.analysis.data_sized)
         self._largest_bytes = SizeFormula(self.planner.analysis, lambda s: self.planner.schedule.largest(s))
-        self._ready: dict[
-            tuple[object, ...], Ready
-        ] = {}  # by the shapes; or if data has a say, the free sizes
+        # By the shapes; or if data has a say, by the free sizes.
+        self._ready: dict[tuple[object, ...], Ready] = {}
         self.output_shapes = lru_cache(_MOST_READY)(self._output_shapes)
         self.latest: Ready | None = None
 
@@ -136,7 +135,7 @@ class Segment:
         except NotCached as error:
             if device.memory != "host":
                 raise DeviceError(f"{device.name}: {error.cause}") from None
-            planner.note(sizes)  # later Programs are then those that a compiler would see
+            planner.history = planner.history_after(sizes)  # so later Programs are those a compiler would see
             for_lack_of_compiler()  # for its warning
             return numpy_runner(planner, sizes, self._returned, is_fallback=True)
         if planner.setup.dynamic:

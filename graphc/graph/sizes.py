@@ -27,6 +27,10 @@ class Atom:
         self.formula, self.operands, self.value, self.family = formula, operands, value, family
         self.is_natural = value >= 0 and formula is not wrapped  # a guard holds it to that
 
+    def parts(self) -> list[Atom]:
+        """The atoms in its operands."""
+        return [part for size in self.operands if isinstance(size, Varying) for part in size.atoms]
+
 
 _atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
 Monomial: TypeAlias = frozenset[tuple[Atom, int]]  # atoms with their powers

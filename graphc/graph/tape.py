@@ -100,8 +100,7 @@ class Tape:
         return self._of[size]
 
     def _missing(self, atom: Atom) -> list[Atom]:
-        operands = () if atom in self._of else atom.operands
-        return [part for size in operands if isinstance(size, Varying) for part in size.atoms]
+        return [] if atom in self._of else atom.parts()
 
     def _atom(self, atom: Atom) -> int:
         if not atom.formula:

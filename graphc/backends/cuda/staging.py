@@ -17,6 +17,7 @@ from graphc.graph.sizes import Shape, Size, ceil_div, is_multiple, product
 from graphc.plan.expr import Buffer, Call, Expr, Load, Store, both, cast, in_range, walk, where
 from graphc.plan.index import Index, Position, flatten, probed
 from graphc.plan.kernels import Kernel
+from graphc.plan.methods.direct import mirrored
 from graphc.plan.operands import Operand, is_dense
 from graphc.plan.problems import Copies
 
@@ -55,7 +56,7 @@ def _mirrored(x: Operand) -> Operand:
 
 
 def mirror(at: Position, shape: Shape) -> Position:
-    return (*at[:2], *(index * -1 + (size - 1) for index, size in zip(at[2:], shape[2:], strict=True)))
+    return (*at[:2], *mirrored(shape[2:], at[2:]))
 
 
 def matrix_order(x: Operand) -> list[int]:
