@@ -10,7 +10,6 @@ import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -181,7 +180,6 @@ def _pieces(x: Array) -> list[Array]:
     return [x.reshape(-1)[start : start + _PIECE] for start in range(0, x.size, _PIECE)]
 
 
-@dataclass(frozen=True)
 class AllReduce(Op):
     """(a digest of the shapes that were packed, *buckets) -> each bucket's sum over all ranks."""
 

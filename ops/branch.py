@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from graphc.graph.op import Op
 from graphc.graph.types import TensorType
@@ -11,7 +11,6 @@ from graphc.graph.variable import Variable
 THUNK = TensorType("bool", ())  # only `Force` reads it
 
 
-@dataclass(frozen=True)
 class IfElse(Op):
     """(bool scalar, a, b) -> a or b, of one type. What only the other one needs is not computed.
 
@@ -25,8 +24,7 @@ class IfElse(Op):
         return a
 
 
-@dataclass(frozen=True, eq=False)
-class Branch(Op):
+class Branch(Op, eq=False):
     """(bool scalar, *arguments) -> one of two lists of results, computed from `parameters`."""
 
     parameters: tuple[Variable, ...]
@@ -41,8 +39,7 @@ class Branch(Op):
         return "IfElse"
 
 
-@dataclass(frozen=True, eq=False)
-class Defer(Op):
+class Defer(Op, eq=False):
     """(*arguments) -> a thunk, which computes `results` from `parameters` when a `Force` first asks.
 
     It holds what several branches may need, so that it is computed at most once.
@@ -59,7 +56,6 @@ class Defer(Op):
         return self.name
 
 
-@dataclass(frozen=True)
 class Force(Op):
     """A thunk -> one of its results."""
 

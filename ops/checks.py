@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from graphc.graph.errors import CheckError, GraphError, LabelError
 from graphc.graph.op import Gradients, Known, Op
@@ -12,7 +11,6 @@ from graphc.graph.variable import Apply, Variable
 from graphc.ops.indexing import outside
 
 
-@dataclass(frozen=True)
 class _PassThrough(Op):
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x
@@ -30,7 +28,6 @@ class _PassThrough(Op):
         return self.name
 
 
-@dataclass(frozen=True)
 class Check(_PassThrough):
     """(x, a bool scalar) -> x, if the scalar is true."""
 
@@ -46,7 +43,6 @@ class Check(_PassThrough):
         return "Assert"
 
 
-@dataclass(frozen=True)
 class Lengths(_PassThrough):
     """(a length per example, the most that one may be) -> the lengths."""
 
@@ -59,7 +55,6 @@ class Lengths(_PassThrough):
             )
 
 
-@dataclass(frozen=True)
 class Show(_PassThrough):
     """Hands its input to a Python function."""
 
@@ -75,7 +70,6 @@ class Show(_PassThrough):
         return "Print"
 
 
-@dataclass(frozen=True)
 class Fetch(_PassThrough):
     """Brings a scalar that kernels computed to the host, because a shape depends on it."""
 

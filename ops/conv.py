@@ -65,7 +65,6 @@ class Geometry:
         return ", ".join(shown + ([] if self.flip else ["flip=False"]))
 
 
-@dataclass(frozen=True)
 class ConvOp(Op):
     geometry: Geometry
 
@@ -127,7 +126,6 @@ class ConvOp(Op):
         return f"{self.name}{{{self.geometry}}}".removesuffix("{}")
 
 
-@dataclass(frozen=True)
 class Conv(ConvOp):
     """(images, filters) -> feature maps."""
 
@@ -154,7 +152,6 @@ class Conv(ConvOp):
         ]
 
 
-@dataclass(frozen=True)
 class ConvGradInput(ConvOp):
     """(filters, gradient of the feature maps, *image size) -> gradient of the images."""
 
@@ -183,7 +180,6 @@ class ConvGradInput(ConvOp):
         return [ConvGradWeights(self.geometry)(gg, g, *sizes_of(w)[2:]), Conv(self.geometry)(gg, w)]
 
 
-@dataclass(frozen=True)
 class ConvGradWeights(ConvOp):
     """(images, gradient of the feature maps, *filter size) -> gradient of the filters."""
 

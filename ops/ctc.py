@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from graphc.ops.shape import require_float
 from graphc.ops.softmax import log_softmax
 
 
-@dataclass(frozen=True)
 class CTC(Op):
     """(logits (T, B, A), labels (B, L), lengths (B,)) -> (costs (B,), the gradient of their sum).
 

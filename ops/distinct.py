@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphc.graph.op import Op
 from graphc.graph.types import Array, TensorType
 
 
-@dataclass(frozen=True)
 class RowRanks(Op):
     """For each slice along `axis`, how many different slices come before it in dictionary order."""
 

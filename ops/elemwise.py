@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from graphc.graph import sizes
@@ -32,7 +32,6 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
 }
 
 
-@dataclass(frozen=True)
 class Pointwise(Op):
     """Each output element depends only on the same element of each input, after broadcasting."""
 
@@ -63,7 +62,6 @@ def broadcast_shape(*inputs: Known) -> Shape:
     return tuple(shape)
 
 
-@dataclass(frozen=True)
 class Elemwise(Pointwise):
     """One row of the table in `graphc.ops.scalar`. Calling it converts and broadcasts its arguments."""
 
@@ -126,7 +124,6 @@ def scalar_op(name: str) -> Elemwise:
     return SCALAR_OPS[name]
 
 
-@dataclass(frozen=True)
 class Cast(Pointwise):
     dtype: str
 
@@ -143,7 +140,6 @@ class Cast(Pointwise):
         return (lambda x: x.size) if not node.out.ndim and self.dtype == "int64" else None
 
 
-@dataclass(frozen=True)
 class Identity(Pointwise):
     """Its input, as a new variable. Subclasses change only the gradient."""
 

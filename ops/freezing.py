@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from graphc.graph.shared import SharedVariable
 from graphc.graph.variable import Apply, Variable
@@ -17,7 +17,6 @@ def requires_grad(parameter: Variable) -> bool:
     return bool(getattr(parameter, "requires_grad", True))
 
 
-@dataclass(frozen=True)
 class Assuming(Note):
     """A function that computes this is out of date once one of the flags changes.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from graphc.ops.reduce import Argmax, Max, Min
 from graphc.ops.shape import as_size, rebroadcast, sizes_of
 
 
-@dataclass(frozen=True)
 class Spare(Op):
     """(x, a loop's steps) -> x. If there are none and an axis is shorter than `least`, zeros that are not."""
 

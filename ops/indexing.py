@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -80,7 +79,6 @@ def _out_of_range(index: int, axis: int, x: Known, where: str = "") -> IndexRang
     )
 
 
-@dataclass(frozen=True)
 class Slice(Op):
     """Basic indexing: `x[key]`."""
 
@@ -121,7 +119,6 @@ class Slice(Op):
         return f"Slice[{', '.join(map(str, self.key))}]"
 
 
-@dataclass(frozen=True)
 class _Write(Op):
     """An op of (x, y, *where) that returns a changed copy of x. y has the shape of the part it changes."""
 
@@ -132,7 +129,6 @@ class _Write(Op):
         return node.inputs[:2]
 
 
-@dataclass(frozen=True)
 class SetSlice(_Write):
     key: Key
     add: bool
@@ -174,7 +170,6 @@ def _common_length(*lengths: Size) -> Size:
     return reduce(simplest, longer or [n for n in lengths if n != 1] or [1])
 
 
-@dataclass(frozen=True)
 class Mask(Op):
     """(mask, x) -> the mask, which must have the shape of the axes of x from `axis` on."""
 
@@ -199,7 +194,6 @@ class Mask(Op):
         return node.inputs[:1]
 
 
-@dataclass(frozen=True)
 class Gather(Op):
     """`x[i, j, ...]` on the leading axes. The indices have one rank, and broadcast as in NumPy."""
 
@@ -234,7 +228,6 @@ class Gather(Op):
         return [Scatter(add=True)(filled_like(x, 0, g.dtype), g, *indices)]
 
 
-@dataclass(frozen=True)
 class Scatter(_Write):
     """The write that matches `Gather`. Repeated indices act in order: they add up, or the last one stays."""
 

@@ -6,7 +6,6 @@ exactly such a matrix, so its gradient need not know which triangle the user fil
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -37,7 +36,6 @@ def _offsets(square: Variable) -> Variable:
     return _gaps(Arange("int64")(constant(0), size_of(square, 0), constant(1)))
 
 
-@dataclass(frozen=True)
 class _Lapack(Op):
     on_host = True
 
@@ -55,7 +53,6 @@ class _Lapack(Op):
         return list(result) if isinstance(result, tuple) else result
 
 
-@dataclass(frozen=True)
 class MatrixInverse(_Lapack):
     def compute(self, x: Array) -> Any:
         return np.linalg.inv(x)
@@ -64,7 +61,6 @@ class MatrixInverse(_Lapack):
         return [-(node.out.T @ g @ node.out.T)]
 
 
-@dataclass(frozen=True)
 class MatrixPinv(_Lapack):
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x.clone(broadcastable=x.broadcastable[::-1])
@@ -79,7 +75,6 @@ class MatrixPinv(_Lapack):
         return [(left - left @ x @ z + right - z @ x @ right - z @ g.T @ z).T]
 
 
-@dataclass(frozen=True)
 class Det(_Lapack):
     def infer(self, x: TensorType, *others: TensorType) -> list[TensorType]:
         return _of_ranks(x, 0)
@@ -91,7 +86,6 @@ class Det(_Lapack):
         return [g * Cofactors()(node.inputs[0])]
 
 
-@dataclass(frozen=True)
 class Cofactors(_Lapack):
     """The gradient of the determinant, which a singular matrix has too."""
 
@@ -102,7 +96,6 @@ class Cofactors(_Lapack):
         return [CofactorsAlong()(node.inputs[0], g)]  # a Hessian is its own transpose
 
 
-@dataclass(frozen=True)
 class CofactorsAlong(_Lapack):
     """(x, a direction) -> the determinant's Hessian at x, times that direction."""
 
@@ -129,7 +122,6 @@ def _substitute(lower: Array, b: Array) -> Array:
     return np.concatenate([top, _substitute(lower[half:, half:], b[half:] - lower[half:, :half] @ top)])
 
 
-@dataclass(frozen=True)
 class Solve(_Lapack):
     """(a, b) -> the x with `a @ x = b`. `lower` says which way `a` is triangular, if it is."""
 
@@ -148,7 +140,6 @@ class Solve(_Lapack):
         return [-(back @ x.T if x.ndim == 2 else restore_axes(back, [1]) * x), back]
 
 
-@dataclass(frozen=True)
 class Cholesky(_Lapack):
     """The lower factor. With `lenient`, a matrix that has none gives NaN instead of an error."""
 
@@ -169,7 +160,6 @@ class Cholesky(_Lapack):
         return [solve(upper, solve(upper, switch(offsets < 0, inner, eq(offsets, 0) * inner / 2)).T)]
 
 
-@dataclass(frozen=True)
 class Eig(_Lapack):
     """Eigenvalues, and eigenvectors as columns. Imaginary parts are dropped, with NumPy's warning."""
 
@@ -181,7 +171,6 @@ class Eig(_Lapack):
         return (values, vectors) if values.imag.any() else (values.real, vectors.real)
 
 
-@dataclass(frozen=True)
 class Eigh(Eig):
     """Of a symmetric matrix, in ascending order."""
 
@@ -197,7 +186,6 @@ class Eigh(Eig):
         return [v @ inner @ v.T]
 
 
-@dataclass(frozen=True)
 class SVD(_Lapack):
     """u, s and the transposed v; or only s."""
 
@@ -220,7 +208,6 @@ class SVD(_Lapack):
         return [(u * by_s) @ vt]
 
 
-@dataclass(frozen=True)
 class QR(_Lapack):
     mode: Any = "reduced"
 
@@ -234,7 +221,6 @@ class QR(_Lapack):
         return np.linalg.qr(x, self.mode)
 
 
-@dataclass(frozen=True)
 class LeastSquares(_Lapack):
     """(a, b, rcond) -> the solution, the residuals, the rank and the singular values."""
 
@@ -246,7 +232,6 @@ class LeastSquares(_Lapack):
         return np.linalg.lstsq(a, b, float(rcond))
 
 
-@dataclass(frozen=True)
 class Expm(_Lapack):
     """The matrix exponential. It is the one op that needs SciPy."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphc.graph.op import Gradients
 from graphc.graph.variable import Apply, Variable
@@ -12,25 +11,21 @@ from graphc.ops.elemwise import Identity
 from graphc.ops.scalar import clip
 
 
-@dataclass(frozen=True)
 class ZeroGrad(Identity):
     def grad(self, node: Apply, g: Variable) -> Gradients:
         return []
 
 
-@dataclass(frozen=True)
 class DisconnectedGrad(Identity):
     def differentiable(self, node: Apply) -> Sequence[Variable]:
         return ()
 
 
-@dataclass(frozen=True)
 class _Steering(Identity):
     def plain_grad(self, node: Apply, *output_grads: Variable | None) -> Gradients:
         return output_grads
 
 
-@dataclass(frozen=True)
 class GradClip(_Steering):
     low: float
     high: float
@@ -39,7 +34,6 @@ class GradClip(_Steering):
         return [clip(g, like(self.low, g), like(self.high, g))]
 
 
-@dataclass(frozen=True)
 class GradScale(_Steering):
     factor: float
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from graphc.ops.elemwise import cast
 from graphc.ops.shape import dimshuffle
 
 
-@dataclass(frozen=True)
 class MatMul(Op):
     """(..., m, k) times (..., k, n), of one dtype and rank. The leading axes must agree."""
 

@@ -10,7 +10,6 @@ already allow for how the statistics move with it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphc.graph.op import Gradients, Known, Op
@@ -47,7 +46,6 @@ def centre(x: Variable, axes: tuple[int, ...]) -> Centred:
     return Centred(restore_axes(mean, axes), shifted, restore_axes(residual, axes))
 
 
-@dataclass(frozen=True)
 class Comoment(Op):
     """(a, b, a's mean, b's mean) -> the sum over `axes` of the products of their deviations.
 
@@ -75,7 +73,6 @@ class Comoment(Op):
         return [g * (b - mean_b), g * (a - mean_a)]
 
 
-@dataclass(frozen=True)
 class BatchNorm(Pointwise):
     """(x, gamma, beta, mean, inverse) -> (x - mean) * (inverse * gamma) + beta.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import count
 from operator import itemgetter
 
@@ -15,7 +14,6 @@ from graphc.graph.variable import Apply, Variable
 _serials = count()
 
 
-@dataclass(frozen=True)
 class Note(Op):
     """(x, *others) -> x."""
 
@@ -32,19 +30,16 @@ class Note(Op):
         return [g]
 
 
-@dataclass(frozen=True)
 class Mentions(Note):
     """The others count as used, though they are not needed: a cost's inputs, for its gradient."""
 
 
-@dataclass(frozen=True)
 class Previous(Note):
     """A shared variable as one update finds it: after those that were built earlier."""
 
     serial: int
 
 
-@dataclass(frozen=True)
 class Updating(Note):
     """(x, a `Previous`, its next value): a function that computes x also makes that update."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +11,6 @@ from graphc.graph.sizes import Shape
 from graphc.graph.types import Array, TensorType
 
 
-@dataclass(frozen=True)
 class Argsort(Op):
     """The positions that put an axis in ascending order. Equal elements keep their order."""
 
@@ -25,7 +23,6 @@ class Argsort(Op):
         return np.argsort(x, self.axis, "stable")
 
 
-@dataclass(frozen=True)
 class SearchSorted(Op):
     """(ascending vector, values of its dtype) -> where each value would go, on one side of its equals."""
 

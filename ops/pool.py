@@ -90,7 +90,6 @@ class Windows:
         return ", ".join(shown + ([] if self.ignore_border else ["ignore_border=False"]))
 
 
-@dataclass(frozen=True)
 class PoolOp(Op):
     windows: Windows
 
@@ -117,7 +116,6 @@ class PoolOp(Op):
         return f"{self.name}{{{self.windows}}}"
 
 
-@dataclass(frozen=True)
 class MaxPool(PoolOp):
     """Padding never wins, and any NaN in a window does."""
 
@@ -135,7 +133,6 @@ class MaxPool(PoolOp):
         return [MaxPoolGrad(self.windows)(node.inputs[0], node.out, cast(g, node.out.dtype))]
 
 
-@dataclass(frozen=True)
 class MaxPoolGrad(PoolOp):
     """(x, its pooled maxima, their gradient) -> x's gradient. Every tied cell gets the whole of it."""
 
@@ -157,7 +154,6 @@ class MaxPoolGrad(PoolOp):
         return [None, None, MaxPoolSelect(self.windows)(x, y, cast(gg, x.dtype))]
 
 
-@dataclass(frozen=True)
 class MaxPoolSelect(PoolOp):
     """(x, its pooled maxima, z) -> each window's sum of z over its maxima: the transpose of MaxPoolGrad."""
 
@@ -178,7 +174,6 @@ class MaxPoolSelect(PoolOp):
         return [None, None, MaxPoolGrad(self.windows)(x, y, cast(g, x.dtype))]
 
 
-@dataclass(frozen=True)
 class _LinearPoolOp(PoolOp):
     mode: str
 
@@ -186,7 +181,6 @@ class _LinearPoolOp(PoolOp):
         return f"{self.name}{{{self.windows}, {self.mode}}}"
 
 
-@dataclass(frozen=True)
 class SumPool(_LinearPoolOp):
     """Sums and averages."""
 
@@ -204,7 +198,6 @@ class SumPool(_LinearPoolOp):
         return [SumPoolGrad(self.windows, self.mode)(cast(g, node.out.dtype), *image)]
 
 
-@dataclass(frozen=True)
 class SumPoolGrad(_LinearPoolOp):
     """(gradient of the windows, *image size) -> gradient of the image."""
 

@@ -31,7 +31,6 @@ class NoGradient:
         self.reason, self.type = reason, None if reason else DisconnectedType()
 
 
-@dataclass(frozen=True)
 class Undefined(Op):
     """Stands for a gradient that does not exist. `grad` raises an error if it needs one."""
 
@@ -63,7 +62,6 @@ def _own_gradients(
     return terms
 
 
-@dataclass(frozen=True)
 class Performed(Op):
     """Runs the `perform` of a user's op."""
 
@@ -111,7 +109,6 @@ class Performed(Op):
         return self.name
 
 
-@dataclass(frozen=True)
 class Block(Op):
     """(*results, *arguments) -> results. A subgraph's results, whose gradient its owner may take over."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar
 
@@ -31,7 +30,6 @@ from graphc.ops.shape import (
 )
 
 
-@dataclass(frozen=True)
 class _OverAxes(Op):
     axes: tuple[int, ...]  # ascending; they leave the output
     allows_empty: ClassVar[bool] = False
@@ -50,7 +48,6 @@ class _OverAxes(Op):
         return tuple(size for axis, size in enumerate(x.shape) if axis not in self.axes)
 
 
-@dataclass(frozen=True)
 class Reduce(_OverAxes):
     """Folds the axes with the elementwise function named `combine`."""
 
@@ -64,7 +61,6 @@ class Reduce(_OverAxes):
         return self.ufunc.reduce(x, self.axes, self.accumulator(x.dtype.name))
 
 
-@dataclass(frozen=True)
 class _Widening(Reduce):
     """Accumulates in 64 bits whatever the input's width, as Theano does."""
 
@@ -82,7 +78,6 @@ def widest(dtype: str) -> str:
     return "float64" if dtype in FLOATS else "uint64" if dtype.startswith("uint") else "int64"
 
 
-@dataclass(frozen=True)
 class Sum(_Widening):
     combine, ufunc = "add", np.add
 
@@ -96,7 +91,6 @@ def count_over(x: Variable, axes: Sequence[int], dtype: str) -> Variable:
     return cast(reduce(mul, sizes), dtype)
 
 
-@dataclass(frozen=True)
 class Mean(Reduce):
     """In float64. Rounded once from there, the mean of a float32 constant is that constant."""
 
@@ -117,7 +111,6 @@ class Mean(Reduce):
         return [alloc(restore_axes(g / count_over(x, self.axes, g.dtype), self.axes), sizes_of(x))]
 
 
-@dataclass(frozen=True)
 class Prod(_Widening):
     combine, ufunc = "mul", np.multiply
 
@@ -137,29 +130,24 @@ class Prod(_Widening):
         return [cast(restore_axes(g, self.axes) * others, upcast(g.dtype, x.dtype))]
 
 
-@dataclass(frozen=True)
 class _Extreme(Reduce):
     def grad(self, node: Apply, g: Variable) -> Gradients:
         """Every tied element gets the whole gradient."""
         return [switch(eq(restore_axes(node.out, self.axes), node.inputs[0]), restore_axes(g, self.axes), 0)]
 
 
-@dataclass(frozen=True)
 class Max(_Extreme):
     combine, ufunc = "maximum", np.maximum
 
 
-@dataclass(frozen=True)
 class Min(_Extreme):
     combine, ufunc = "minimum", np.minimum
 
 
-@dataclass(frozen=True)
 class All(Reduce):
     combine, ufunc, allows_empty = "and", np.logical_and, True
 
 
-@dataclass(frozen=True)
 class Any_(Reduce):
     combine, ufunc, allows_empty = "or", np.logical_or, True
 
@@ -168,7 +156,6 @@ class Any_(Reduce):
         return "Any"
 
 
-@dataclass(frozen=True)
 class Argmax(_OverAxes):
     """The row-major position, within the axes, of the first NaN or else the first largest element."""
 
@@ -181,7 +168,6 @@ class Argmax(_OverAxes):
         return moved.reshape(*kept, int(np.prod(moved.shape[len(kept) :]))).argmax(-1)
 
 
-@dataclass(frozen=True)
 class Cumulative(Op):
     """The running sum ("add") or product ("mul") along an axis, accumulated in 64 bits."""
 
@@ -211,7 +197,6 @@ class Cumulative(Op):
         return f"{self.name}{{axis={self.axis}}}"
 
 
-@dataclass(frozen=True)
 class Recurrence(Op):
     """(a, b) -> y, with y[i] = a[i] * y[i - 1] + b[i] along an axis and y[0] = b[0], in float64.
 
@@ -262,7 +247,6 @@ def _from_the_end(a: Variable, b: Variable, axis: int) -> Variable:
     return _flipped(Recurrence(axis)(_shifted(_flipped(a, axis), axis, 0), _flipped(b, axis)), axis)
 
 
-@dataclass(frozen=True)
 class LogSumExp(_OverAxes):
     """log(sum(exp(x))), with the maximum taken out first."""
 

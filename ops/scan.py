@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -37,7 +37,6 @@ class Outputs(NamedTuple, Generic[_T]):
     steps: _T | None
 
 
-@dataclass(frozen=True, eq=False)
 class Scan(Op):
     """(steps, *sequences, *initial states, *invariants) -> (*final states, *stacks, [steps taken]).
 
@@ -227,6 +226,5 @@ class Scan(Op):
         return f"Scan{{{self.label}}}" if self.label else "Scan"
 
 
-@dataclass(frozen=True)
 class Taken(Slice):
     """(stack, steps taken) -> the rows that a loop wrote before it stopped."""

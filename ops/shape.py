@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,6 @@ from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.constants import as_variable, constant
 
 
-@dataclass(frozen=True)
 class SizeOf(Op):
     """The length of one axis. It never needs the tensor's data."""
 
@@ -52,7 +51,6 @@ class SizeOf(Op):
         return lambda x: x.shape[self.axis]
 
 
-@dataclass(frozen=True)
 class AsSize(Op):
     """An integer scalar, read before planning so that it counts as a size from here on."""
 
@@ -71,7 +69,6 @@ class AsSize(Op):
         return lambda n: n.size
 
 
-@dataclass(frozen=True)
 class DimShuffle(Op):
     """Output axis i is input axis `order[i]`, or a new broadcastable axis where that is "x"."""
 
@@ -108,7 +105,6 @@ class DimShuffle(Op):
         return dimshuffle(y, [self.order.index(a) if a in self.order else "x" for a in range(x.ndim)])
 
 
-@dataclass(frozen=True)
 class Rebroadcast(Op):
     """The same values under other broadcast flags."""
 
@@ -133,7 +129,6 @@ class Rebroadcast(Op):
         return [g]
 
 
-@dataclass(frozen=True)
 class _ToShape(Op):
     """An op of a tensor and one integer scalar per output axis."""
 
@@ -152,7 +147,6 @@ class _ToShape(Op):
         return node.inputs[1:]
 
 
-@dataclass(frozen=True)
 class Reshape(_ToShape):
     """The same elements in row-major order. One size may be -1, for whatever is left."""
 
@@ -194,7 +188,6 @@ def _filled(x: Known, sizes: Sequence[Known], repeats: Sequence[bool]) -> Shape:
     return shape
 
 
-@dataclass(frozen=True)
 class Alloc(_ToShape):
     """Repeats a tensor of the output's rank along its broadcastable axes."""
 
@@ -208,7 +201,6 @@ class Alloc(_ToShape):
         return [sum_to(g, node.inputs[0])]
 
 
-@dataclass(frozen=True)
 class Stretch(_ToShape):
     """`Alloc` as users get it: an axis that turns out to have length 1 is repeated too."""
 
@@ -223,7 +215,6 @@ class Stretch(_ToShape):
         return [Unstretch(x.broadcastable)(sum_to(g, x), *sizes_of(x))]
 
 
-@dataclass(frozen=True)
 class Unstretch(_ToShape):
     """The transpose of `Stretch`: sums over each axis that is to have length 1. Most often there is none."""
 
@@ -240,7 +231,6 @@ class Unstretch(_ToShape):
         return [stretch(g, sizes_of(node.inputs[0]))]
 
 
-@dataclass(frozen=True)
 class Join(Op):
     """Concatenation of tensors of one dtype and rank."""
 
@@ -279,7 +269,6 @@ class Join(Op):
         return pieces
 
 
-@dataclass(frozen=True)
 class Arange(Op):
     """start, start + step, ... up to but without stop."""
 
@@ -324,7 +313,6 @@ def _range_length(start: Any, stop: Any, step: Any) -> Size:
 BROADCAST_HINT = "an axis of length 1 broadcasts only if its type says so: see addbroadcast and dimshuffle."
 
 
-@dataclass(frozen=True)
 class ScaledSize(Op):
     """A size times `factor` in float64, rounded down, as PyTorch resizes. So 100 by 1.15 is 114."""
 

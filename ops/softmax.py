@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,6 @@ def unless_excluded(log_p: Variable, targets: Variable) -> Variable:
     return switch(eq(targets, 0) & isinf(log_p), 0, log_p)
 
 
-@dataclass(frozen=True)
 class _AlongAxis(Op):
     axis: int
 
@@ -45,7 +44,6 @@ class _AlongAxis(Op):
         return x
 
 
-@dataclass(frozen=True)
 class Softmax(_AlongAxis):
     def reference(self, x: Array) -> Any:
         scaled = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
@@ -55,7 +53,6 @@ class Softmax(_AlongAxis):
         return [_through_softmax(node.out, g, self.axis)]
 
 
-@dataclass(frozen=True)
 class LogSoftmax(_AlongAxis):
     def reference(self, x: Array) -> Array:
         return log_softmax(x, self.axis)
@@ -68,7 +65,6 @@ def _through_softmax(p: Variable, g: Variable, axis: int) -> Variable:
     return p * (g - (g * p).sum(axis, keepdims=True))
 
 
-@dataclass(frozen=True)
 class _ByLabel(Op):
     """An op of a matrix and one label per row.
 
@@ -98,7 +94,6 @@ class _ByLabel(Op):
         return node.inputs[:1]
 
 
-@dataclass(frozen=True)
 class Pick(_ByLabel):
     """Each row's entry at its label."""
 
@@ -119,7 +114,6 @@ class Pick(_ByLabel):
         return [switch(eq(classes, labels.dimshuffle(0, "x")), g.dimshuffle(0, "x"), 0)]
 
 
-@dataclass(frozen=True)
 class SoftmaxCrossEntropy(_ByLabel):
     """(logits, labels) -> (-log softmax at each label, the gradient of their sum)."""
 
@@ -162,7 +156,6 @@ class SoftmaxCrossEntropy(_ByLabel):
         return values.dimshuffle(0, "x")
 
 
-@dataclass(frozen=True)
 class DenseCrossEntropy(Op):
     """(logits, target distributions) -> (-sum(targets * log softmax) over the last axis, its gradient)."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from graphc.ops.pool import MaxPool, PoolOp
 from graphc.ops.shape import sizes_of
 
 
-@dataclass(frozen=True)
 class FirstMaxPool(MaxPool):
     """Only the first of equal maxima gets the gradient."""
 
@@ -30,7 +28,6 @@ class FirstMaxPool(MaxPool):
         return "MaxPool"
 
 
-@dataclass(frozen=True)
 class Switches(PoolOp):
     """(x, its pooled maxima) -> the row-major place in each window of its first maximum, or first NaN."""
 
@@ -47,7 +44,6 @@ class Switches(PoolOp):
         return switches
 
 
-@dataclass(frozen=True)
 class Unpool(PoolOp):
     """(a value per window, switches, *image size) -> an image with each value added at its switch."""
 
@@ -71,7 +67,6 @@ class Unpool(PoolOp):
         return [AtSwitches(self.windows)(g, node.inputs[1])]
 
 
-@dataclass(frozen=True)
 class AtSwitches(PoolOp):
     """(x, switches) -> each window's cell at its switch: the transpose of `Unpool`."""
 

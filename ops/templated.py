@@ -30,7 +30,6 @@ class Tensor:
         return self.pointer
 
 
-@dataclass(frozen=True)
 class Templated(Performed):
     """With a template for only one device, it is a step of the host, which knows the device."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,7 +19,6 @@ from graphc.ops.pool import window_count
 Border: TypeAlias = Literal["exact", "drop", "keep", "centred"]
 
 
-@dataclass(frozen=True)
 class WindowCells(Op):
     """(x, size, step, pad) -> the (windows, size) positions along one axis of x. Some may lie outside it."""
 

@@ -22,8 +22,8 @@ from graphc.plan.fusion import Group
 from graphc.reports.description import title
 
 
-class Fused(Op):
-    __eq__, __hash__, __repr__ = object.__eq__, object.__hash__, object.__repr__
+class Fused(Op, eq=False):
+    __repr__ = object.__repr__
 
     def __init__(self, group: Group) -> None:
         self.group = group

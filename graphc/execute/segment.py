@@ -6,7 +6,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from graphc.activity import activity
@@ -34,8 +33,6 @@ from graphc.toolchain.failures import NotCached
 _MOST_BATCHED = 2**28  # bytes that a tensor may always take for the sake of a larger product
 _MOST_READY = 128  # a miss costs only the binding of sizes; but on a GPU each of these has its own graphs
 
-_shape_of = attrgetter("shape")
-
 ShapeOf = Mapping[Variable, tuple[int, ...]]
 
 
@@ -45,6 +42,7 @@ class Ready(NamedTuple):
     segment: Segment  # the one that was asked, or its cautious twin
     sizes: tuple[int, ...]
     runner: Runner
+    shapes: list[tuple[int, ...]] | None  # of its leaves, unless data has a say
 
 
 class Segment:
@@ -86,7 +84,9 @@ class Segment:
     ) -> list[Any]:
         """`values` are those of its leaves, or of `ready`'s. This is the whole way of most calls."""
         if ready is None:
-            ready = self._ready.get((*map(_shape_of, values),))
+            shapes, ready = [x.shape for x in values], self.latest
+            if ready is None or ready.shapes != shapes:
+                ready = self._ready.get(tuple(shapes))
             if ready is None or ready.segment is not self:
                 ready = self.ready(given := dict(zip(self.leaves, values, strict=True)), device)
                 values = [given[x] for x in ready.segment.leaves]
@@ -113,7 +113,9 @@ class Segment:
         else:
             try:
                 sizes = self._free_sizes(values) if sizes is None else sizes  # which then raises
-                ready = Ready(self, sizes, self._runner(sizes, device))
+                ready = Ready(
+                    self, sizes, self._runner(sizes, device), None if self._is_data_sized else [*shapes]
+                )
             except GraphError as error:
                 raise self.explained(error, [values[x] for x in self.leaves], device) from None
         if len(self._ready) >= _MOST_READY:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from operator import attrgetter
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 from graphc.graph import origin, trial
 from graphc.graph.errors import UndefinedGradientError
@@ -54,8 +55,9 @@ class Known:
         return f"the output of {owner.op.name}" if owner and text == f"{owner.op.name}.out" else f"`{text}`"
 
 
+@dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
 class Op:
-    """Subclasses are frozen dataclasses: equality, hash and printed form come from their fields.
+    """Each subclass is a frozen dataclass: equality, hash and printed form come from its fields.
 
     An op with several outputs returns lists from `infer`, `shape` and `reference`.
     """
@@ -64,6 +66,32 @@ class Op:
     selects = False  # only picks elements of its first input, by data
     on_host = False  # Python runs it, between native segments; it needs no shape rule
     makes_size = False  # its output, an integer scalar, counts as a size even if it comes from data
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    _compared: ClassVar[attrgetter[Any]]
+
+    def __init_subclass__(cls, eq: bool = True) -> None:
+        """Only `__init__` is generated. The other methods, for every op, would be a fifth of the import."""
+        is_new = bool(cls.__annotations__) or "__post_init__" in vars(cls)
+        dataclasses.dataclass(cls, init=is_new, eq=False, repr=False)  # type: ignore[call-overload]
+        cls._compared = attrgetter("__class__", *(f.name for f in dataclasses.fields(cls) if f.compare))
+        if not eq:
+            cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._compared(self) == self._compared(other)
+
+    def __hash__(self) -> int:
+        return hash(self._compared(self))
+
+    def __repr__(self) -> str:
+        shown = (f"{f.name}={getattr(self, f.name)!r}" for f in dataclasses.fields(self) if f.repr)
+        return f"{type(self).__qualname__}({', '.join(shown)})"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        super().__setattr__(name, value)
 
     def infer(self, *inputs: Any, **_: Any) -> TensorType | list[TensorType]:
         """The output's type, from the inputs' types."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc.graph.errors import ShapeError
 from graphc.graph.shared import SharedVariable, adopt
+from graphc.graph.types import Array
 
 __all__ = [
     "constant",
@@ -42,16 +43,23 @@ def _filled(x: _Shared, values: Any) -> _Shared:
     return x
 
 
+def _scaled(x: _Shared, draws: Array, scale: float, shift: float) -> _Shared:
+    """In place, since fresh memory costs as much as the draws."""
+    draws *= scale
+    draws += shift
+    return _filled(x, draws)
+
+
 def constant(x: _Shared, value: float) -> _Shared:
     return _filled(x, np.full(x.storage.shape, value, x.dtype))
 
 
 def uniform(x: _Shared, low: float = 0.0, high: float = 1.0) -> _Shared:
-    return _filled(x, _generator.random(x.storage.shape, np.dtype(x.dtype)) * (high - low) + low)
+    return _scaled(x, _generator.random(x.storage.shape, np.dtype(x.dtype)), high - low, low)
 
 
 def normal(x: _Shared, mean: float = 0.0, std: float = 1.0) -> _Shared:
-    return _filled(x, _generator.standard_normal(x.storage.shape, np.dtype(x.dtype)) * std + mean)
+    return _scaled(x, _generator.standard_normal(x.storage.shape, np.dtype(x.dtype)), std, mean)
 
 
 def _fans(x: SharedVariable) -> dict[str, int]:

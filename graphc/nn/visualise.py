@@ -7,7 +7,6 @@ variable like any other, so any network that has a gradient will do, on images o
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import graphc.tensor as T
@@ -98,7 +97,6 @@ def _strongest(layer: Variable, feature_map: Any) -> Variable:
     return strongest
 
 
-@dataclass(frozen=True)
 class _Rectified(Note):
     """(y, x, slope) -> y. The positive part of y's gradient goes straight to x, times `slope`."""
 

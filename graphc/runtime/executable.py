@@ -84,5 +84,10 @@ class Tables:
         self.nbytes = status_bytes + 8 * (program.bases + 2 * words)  # that a run works in
 
 
+def prologue_key(token: object, program: Program, given: Sequence[Any]) -> object:
+    """While this stays equal, what the prologue left holds. `token` stands for the loaded Program."""
+    return token, [given[n].version for n in program.prepared_from]
+
+
 def output_shapes(program: Program, registers: array[int]) -> list[tuple[int, ...]]:
     return [tuple([registers[n] for n in output.shape]) for output in program.outputs]

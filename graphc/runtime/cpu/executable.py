@@ -26,6 +26,7 @@ from graphc.runtime.executable import (
     Value,
     no_commit,
     output_shapes,
+    prologue_key,
 )
 from graphc.runtime.library import DETAIL, address_of, compiler, library
 from graphc.runtime.program import FIRST_INPUT, Program
@@ -145,7 +146,7 @@ class CpuRunner:
         return results
 
     def _prepare(self, memory: Memory, given: list[Any], arrays: list[Array]) -> None:
-        wanted = self._executable.token, [given[n].version for n in self._program.prepared_from]
+        wanted = prologue_key(self._executable.token, self._program, given)
         if memory.prepared_for != wanted:
             self._run(self._tables.prologue, arrays, iter(()))
             memory.prepared_for = wanted

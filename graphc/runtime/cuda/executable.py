@@ -7,12 +7,13 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.graph.shared import Storage, dense
-from graphc.graph.types import Array, itemsize
+from graphc.graph.shared import SharedVariable, Storage, dense
+from graphc.graph.types import itemsize
 from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.launcher import Launcher
@@ -29,8 +30,9 @@ from graphc.runtime.executable import (
     Value,
     no_commit,
     output_shapes,
+    prologue_key,
 )
-from graphc.runtime.program import FIRST_INPUT, STATUS, STATUS_BYTES
+from graphc.runtime.program import STATUS, STATUS_BYTES, Program
 
 _MOST_PINNED = 2**28  # bytes of one array. Pinned memory is scarce, so a larger one is copied the slow way.
 _PIECE = 2**21  # bytes that start on their way while the next are being pinned
@@ -65,17 +67,29 @@ class CudaExecutable:
 class _Transfers:
     """Where a call's arguments, status and results lie: alike in pinned memory, and on the device."""
 
-    def __init__(self, inputs: Sequence[Value], checks: int, result_bytes: Sequence[int]) -> None:
+    def __init__(self, given: Sequence[Any], program: Program, result_bytes: Sequence[int]) -> None:
         self.size = 0
-        small = (n for n, x in enumerate(inputs) if not isinstance(x, Storage) and x.nbytes <= _MOST_PINNED)
-        self.arguments = {n: self._place(inputs[n].nbytes) for n in small}  # type: ignore[union-attr]
-        self.status = self._place(STATUS_BYTES * checks)
+        on_host = (n for n in program.inputs if not isinstance(given[n], Storage))
+        # These two go by the position among the call's values.
+        self.arguments = {n: self._place(given[n].nbytes) for n in on_host if given[n].nbytes <= _MOST_PINNED}
+        self.resident = [n for n in program.inputs if n not in self.arguments]
+        self.status = self._place(STATUS_BYTES * len(program.checked_steps))
         self.results = {n: self._place(size) for n, size in enumerate(result_bytes) if size <= _MOST_PINNED}
-        self.resident = [n for n in range(len(inputs)) if n not in self.arguments]
 
     def _place(self, nbytes: int) -> int:
         offset, self.size = self.size, self.size + -(-nbytes // ALIGNMENT) * ALIGNMENT
         return offset
+
+
+class _Addresses(NamedTuple):
+    """All that a recorded graph holds. Comparing these is quicker than working out the bases."""
+
+    state: list[int]
+    generation: int  # of the workspace
+    transfers: _Transfers
+    prepared: int
+    targets: list[int]
+    resident: list[int]
 
 
 class CudaRunner:
@@ -89,28 +103,33 @@ class CudaRunner:
         self._arena_bytes, self._shapes = registers[program.arena_bytes], output_shapes(program, registers)
         self._first_state = len(self._shapes) - len(caller.replaced)
         self._state_shapes = self._shapes[self._first_state :]
+        # The values that may be on the host in one call, and on the device in the next.
+        self._movable = [n for n, x in enumerate(caller.leaves) if not isinstance(x, SharedVariable)]
         self._layouts: dict[tuple[object, ...], _Transfers] = {}
 
     def __call__(
         self, values: list[Value], commit: Commit = no_commit, into: Sequence[Any] = ()
     ) -> list[Any]:
-        gpu, name, given = self._gpu, self._gpu.name, values + self._constants
-        inputs = [given[position] for position in self._program.inputs]
-        if (transfers := self._layouts.get(key := (bool(into), *map(type, inputs)))) is None:
+        gpu, name = self._gpu, self._gpu.name
+        given: list[Any] = values + self._constants
+        key = (bool(into), *[type(given[n]) for n in self._movable])
+        if (transfers := self._layouts.get(key)) is None:
             results = zip(self._shapes[: 0 if into else self._returned], self._program.outputs, strict=False)
             sizes = [math.prod(shape) * itemsize(output.dtype) for shape, output in results]
-            transfers = self._layouts[key] = _Transfers(inputs, len(self._program.checked_steps), sizes)
+            transfers = self._layouts[key] = _Transfers(given, self._program, sizes)
         try:
-            resident = [inputs[n].copies[name].aligned_address for n in transfers.resident]  # type: ignore[union-attr]
+            resident = [given[n].copies[name].aligned_address for n in transfers.resident]
         except (KeyError, AttributeError):  # one has yet to be copied to this GPU, or to a better place on it
             resident = None
-            for x in inputs:
-                if isinstance(x, Storage) and gpu.name not in x.copies:
-                    x.host()  # now, since two threads that each held one GPU would wait for the other's
+            for n in transfers.resident:
+                if isinstance(given[n], Storage) and name not in given[n].copies:
+                    given[
+                        n
+                    ].host()  # now, since two threads that each held one GPU would wait for the other's
         with gpu.current():
             for _ in range(2):
                 try:
-                    return self._call(given, inputs, resident, transfers, commit, into)
+                    return self._call(given, resident, transfers, commit, into)
                 except (gpu.driver.MemoryError, MemoryError):
                     pass
                 gc.collect()  # dropped functions may hold enough
@@ -122,76 +141,80 @@ class CudaRunner:
     def _call(
         self,
         given: Sequence[Any],
-        inputs: Sequence[Value],
         resident: list[int] | None,
         transfers: _Transfers,
         commit: Commit,
         into: Sequence[Any],
     ) -> list[Any]:
-        gpu, program = self._gpu, self._program
+        gpu, program, spares = self._gpu, self._program, self._executable.spares
         if resident is None:
-            held = [self._resident(inputs[n]) for n in transfers.resident]
+            held = [self._resident(given[n]) for n in transfers.resident]
             resident = [x.address for x in held]
         # Each of these is an array on the device, or an offset among the transfers.
         targets: list[Any] = [self._aligned(x, fill=False) for x in into] or [
             transfers.results[n] if n in transfers.results else self._output(n)
             for n in range(self._first_state)
         ]
-        state = self._next_state()
+        state = spares.take(self._state_shapes) or self._new_state()
         prepared = self._prepared_block() if program.prepared_bytes else None
-        gpu.workspace.grow(transfers.size + self._arena_bytes, transfers.size)
-        start, pinned = gpu.workspace.address, gpu.workspace.pinned
-        bases = [
-            start + transfers.size,
-            start + transfers.status,
+        (workspace := gpu.workspace).grow(transfers.size + self._arena_bytes, transfers.size)
+        addresses = _Addresses(
+            state.addresses,
+            workspace.generation,
+            transfers,
             prepared.address if prepared else 0,
-            *resident,
-        ]
-        for number, offset in transfers.arguments.items():
-            bases.insert(FIRST_INPUT + number, start + offset)
-        bases += [start + x if isinstance(x, int) else x.address for x in targets]
-        bases += state.addresses
+            [workspace.address + x if type(x) is int else x.address for x in targets],
+            resident,
+        )
         try:
-            self._upload([(inputs[n], offset) for n, offset in transfers.arguments.items()], transfers.status)
-            self._launch(given, bases, pinned[transfers.status : transfers.size], prepared)
+            self._upload(given, transfers)
+            if prepared:
+                self._prepare(given, addresses, prepared)
+            self._replays.run(addresses, self._queue) if self._replays else self._queue(addresses, None)
         finally:
-            # A fault then belongs to this call and precedes any change of state; `pinned` is free again.
+            # A fault then belongs to this call and precedes any change of state; pinned memory is free again.
             if transfers.size or not into:
                 gpu.wait()
         if checks := len(program.checked_steps):
-            for step, failed in zip(
-                program.checked_steps, np.ndarray(checks, "i", pinned, transfers.status).tolist(), strict=True
-            ):
-                if failed:
-                    raise FailedStep(step)
+            failed = np.ndarray(checks, "i", workspace.pinned, transfers.status).tolist()
+            if any(failed):
+                raise FailedStep(next(compress(program.checked_steps, failed)))
         if into:
             return [a if a is b else a.fill_from(b) for a, b in zip(into, targets, strict=True)]
-        results = [self._result(number, x) for number, x in enumerate(targets)] + state.storages
-        replaced = self._executable.spares.renew(state, gpu.name) if state.storages else None
+        results = [*map(self._result, range(len(targets)), targets), *state.storages]
+        replaced = spares.renew(state, gpu.name) if state.storages else None
         any(commit(results))
-        self._executable.spares.keep(replaced)
+        spares.keep(replaced)
         return results
 
-    def _launch(
-        self, given: Sequence[Any], bases: list[int], download: Array, prepared: Allocation | None
-    ) -> None:
-        if prepared:
-            kept = self._executable.prepared
-            wanted = self._executable.token, [given[n].version for n in self._program.prepared_from]
-            if kept.made_from != wanted:
-                kept.made_from = None
-                self._launcher(self._tables, self._tables.prologue, bases, None)
-                kept.block, kept.made_from = prepared, wanted
-        queue = partial(self._queue, bases, download)
-        self._replays.run((self._gpu.workspace.generation, *bases), queue) if self._replays else queue(None)
+    def _bases(self, at: _Addresses) -> list[int]:
+        start, transfers = self._gpu.workspace.address, at.transfers
+        places = {n: start + offset for n, offset in transfers.arguments.items()}
+        places.update(zip(transfers.resident, at.resident, strict=True))
+        inputs = [places[n] for n in self._program.inputs]
+        return [
+            start + transfers.size,
+            start + transfers.status,
+            at.prepared,
+            *inputs,
+            *at.targets,
+            *at.state,
+        ]
 
-    def _queue(self, bases: Sequence[int], download: Array, stream: Any) -> None:
-        driver, status = self._gpu.driver, bases[STATUS]
+    def _prepare(self, given: Sequence[Any], at: _Addresses, block: Allocation) -> None:
+        kept = self._executable.prepared
+        if kept.made_from != (wanted := prologue_key(self._executable.token, self._program, given)):
+            kept.made_from = None
+            self._launcher(self._tables, self._tables.prologue, self._bases(at), None)
+            kept.block, kept.made_from = block, wanted
+
+    def _queue(self, at: _Addresses, stream: Any) -> None:
+        driver, bases = self._gpu.driver, self._bases(at)
         if checks := len(self._program.checked_steps):
-            driver.memset_d8_async(status, 0, STATUS_BYTES * checks, stream)
+            driver.memset_d8_async(bases[STATUS], 0, STATUS_BYTES * checks, stream)
         self._launcher(self._tables, self._tables.main, bases, stream)
-        if download.size:
-            driver.memcpy_dtoh_async(download, status, stream)
+        if (download := self._gpu.workspace.pinned[at.transfers.status : at.transfers.size]).size:
+            driver.memcpy_dtoh_async(download, bases[STATUS], stream)
 
     def _prepared_block(self) -> Allocation:
         block, nbytes = self._executable.prepared.block, self._program.prepared_bytes
@@ -200,31 +223,29 @@ class CudaRunner:
         self._executable.prepared.release()
         return self._gpu.pool.take(nbytes)
 
-    def _next_state(self) -> StateBuffers:
-        if spare := self._executable.spares.take(self._state_shapes):
-            return spare  # type: ignore[no-any-return]
+    def _new_state(self) -> StateBuffers:
         arrays = [self._output(n) for n in range(self._first_state, len(self._shapes))]
         storages = [Storage(x, self._gpu.name) for x in arrays]
         return StateBuffers(storages, [x.address for x in arrays], self._state_shapes)
 
-    def _upload(self, arrays: Sequence[tuple[Any, int]], size: int) -> None:
-        workspace, sent = self._gpu.workspace, 0
-
-        def send(stop: int) -> int:
-            if stop > sent:
-                self._gpu.driver.memcpy_htod_async(workspace.address + sent, workspace.pinned[sent:stop])
-            return stop
-
-        for x, offset in arrays:
-            if x.nbytes <= _PIECE:
-                np.ndarray(x.shape, x.dtype, workspace.pinned, offset)[...] = x
+    def _upload(self, given: Sequence[Any], transfers: _Transfers) -> None:
+        pinned, sent = self._gpu.workspace.pinned, 0
+        for number, offset in transfers.arguments.items():
+            if (x := given[number]).nbytes <= _PIECE:
+                np.ndarray(x.shape, x.dtype, pinned, offset)[...] = x
                 continue
             data = dense(x).reshape(-1).view("uint8")
             for start in range(0, data.size, _PIECE):
                 piece = data[start : start + _PIECE]
-                workspace.pinned[offset + start : (stop := offset + start + piece.size)] = piece
-                sent = send(stop) if stop - sent >= _PIECE else sent
-        send(size)
+                pinned[offset + start : (stop := offset + start + piece.size)] = piece
+                sent = self._send(sent, stop) if stop - sent >= _PIECE else sent
+        self._send(sent, transfers.status)
+
+    def _send(self, start: int, stop: int) -> int:
+        if stop > start:
+            workspace = self._gpu.workspace
+            self._gpu.driver.memcpy_htod_async(workspace.address + start, workspace.pinned[start:stop])
+        return stop
 
     def _resident(self, value: Value) -> CudaArray:
         gpu = self._gpu

@@ -29,7 +29,7 @@ class Spares:
 
     def take(self, shapes: list[tuple[int, ...]]) -> StateBuffers | None:
         spare, self._spare = self._spare, None
-        if not spare or spare.shapes != shapes:
+        if not spare or (spare.shapes is not shapes and spare.shapes != shapes):
             return None
         reads = concurrent_reads()
         return None if reads and any(map(reads.get, spare.storages)) else spare
