@@ -2,7 +2,7 @@
 
 The table goes to standard output. The status is 1 if graphc fails, drops a method or disagrees with a peer.
 torch.compile keeps its own cache, so a first run takes several minutes longer than the next.
-On a GPU, graphc's tuner gets a third of a process's limit. On a simulated one, nothing is timed.
+On a GPU, graphc's autotuner gets a third of a process's limit. On a simulated one, nothing is timed.
 """
 
 import argparse

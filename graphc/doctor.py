@@ -162,7 +162,7 @@ def _library(subject: str, binding: Binding) -> Finding:
     state = (
         "it is installed, but does not load"
         if binding.in_wheel
-        else "optional; the tuner uses it where it wins"
+        else "optional; the autotuner uses it where it wins"
     )
     first = "install a driver for CUDA 13, then " * _driver_predates_wheels()
     return Finding(subject, "missing", state, f"{first}{_PIP} --upgrade {binding.wheel}")

@@ -73,7 +73,7 @@ class Op:
     def __init_subclass__(cls, eq: bool = True) -> None:
         """Only `__init__` is generated. The other methods, for every op, would be a fifth of the import."""
         is_new = bool(cls.__annotations__) or "__post_init__" in vars(cls)
-        dataclasses.dataclass(cls, init=is_new, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, init=is_new, eq=False, repr=False)
         cls._compared = attrgetter("__class__", *(f.name for f in dataclasses.fields(cls) if f.compare))
         if not eq:
             cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]

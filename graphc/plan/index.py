@@ -170,10 +170,13 @@ def strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def flatten(position: Sequence[Index], shape: Shape, order: Sequence[int] | None = None) -> Index:
-    """The offset of `position` in a dense tensor. `x // n * n + x % n` comes out as `x`."""
-    flat = sum(
-        (index * stride for index, stride in zip(position, strides(shape, order), strict=True)), Index()
-    )
+    """The offset of `position` in a dense tensor."""
+    steps = zip(position, strides(shape, order), strict=True)
+    return recombined(sum((index * stride for index, stride in steps), Index()))
+
+
+def recombined(flat: Index) -> Index:
+    """`x // n * n + x % n` comes out as `x`."""
     while True:
         for term, factor in flat.terms.items():
             if isinstance(term, Division) and term.remainder:

@@ -15,28 +15,22 @@ from graphc.graph.sizes import (
     equal,
     maximum,
     minimum,
-    product,
 )
 from graphc.plan.expr import (
     Buffer,
     Expr,
-    Fold,
     Load,
-    Named,
     NotNegative,
-    Read,
     Span,
     Store,
-    Write,
     as_index,
     flat_axis,
     integer,
     walk,
 )
-from graphc.plan.index import Axis, Division, Index, Position, as_if_fixed, probed, row_major
-from graphc.plan.kernels import Columns, Kernel, LoopKernel, Map, Rows, SplitK
+from graphc.plan.index import Axis, Division, Index, Position, as_if_fixed, probed
+from graphc.plan.kernels import Kernel, LoopKernel, Map, SplitK
 
-Finish = Callable[[Expr], Sequence[Store]]
 _FAR = 64  # elements between neighbouring loads, from which a loop is worth blocking
 
 
@@ -65,6 +59,15 @@ def single(length: Size) -> SplitK:
     return SplitK(Axis("part", 1), length)
 
 
+def by_stride(axes: Sequence[Axis], accesses: Sequence[Load | Store], default: Sequence[int]) -> list[int]:
+    """The axes that move, from the longest stride to the shortest, in the first access that spans all."""
+    moving = [axis for axis in default if axes[axis].extent != 1]
+    for access in accesses:
+        if all(axes[axis] in (factors := access.address.terms) for axis in moving):
+            return sorted(moving, key=lambda axis: -abs(factors[axes[axis]]))
+    return moving
+
+
 class Probe:
     """An expression built once with a loop per axis, to see how it walks through memory."""
 
@@ -83,13 +86,7 @@ class Probe:
         self._divided: frozenset[Axis] = frozenset().union(*divided)
 
     def order(self, default: Sequence[int], kind: type[Load | Store] = Load) -> list[int]:
-        """The axes, from the longest stride to the shortest, in the first access that spans them all."""
-        moving = [axis for axis in default if self.shape[axis] != 1]
-        for item in self._items:
-            if isinstance(item, kind) and all(self._axes[axis] in item.address.terms for axis in moving):
-                factors = item.address.terms
-                return sorted(moving, key=lambda axis: -abs(factors[self._axes[axis]]))
-        return moving
+        return by_stride(self._axes, [item for item in self._items if isinstance(item, kind)], default)
 
     def span(self, name: str, axes: Sequence[int]) -> tuple[Span, dict[int, Index]]:
         """A loop over `axes`, outermost first, and where it is along each."""
@@ -167,90 +164,3 @@ class Turns:
             return list(kernels)
         start, advance = (once(Store(self._counter, Index(), integer(n))) for n in (Index(), self.index + 1))
         return [start, LoopKernel(Axis("step", self.count), [], [*kernels, advance], None)]
-
-
-def reduction_kernels(
-    shape: Shape,
-    order: Sequence[int],
-    read: Read,
-    axes: Sequence[int],
-    combine: str,
-    store: Write,
-    device: Parallelism,
-    order_matters: bool = False,
-) -> list[Kernel]:
-    """Fold a tensor over `axes`, in the order that it lies in memory or else in `order`.
-
-    Where the order changes the bits, the loops are the same whichever sizes have been seen to vary.
-    """
-    others = [axis for axis in range(len(shape)) if axis not in axes]
-    probe = Probe(shape, lambda at: [read(at)], order_matters)
-    order = probe.order(order)
-    kept, kept_at = probe.span("i", [axis for axis in order if axis in others])
-    reduced, reduced_at = probe.span("r", [axis for axis in order if axis in axes])
-    at = probe.position(kept_at | reduced_at)
-    return fold_kernels(
-        kept,
-        reduced,
-        combine,
-        read(at),
-        lambda total: store(tuple(at[axis] for axis in others), total),
-        along_rows=not order or order[-1] in axes,
-        device=device,
-    )
-
-
-def fold_kernels(
-    kept: Span, reduced: Span, combine: str, body: Expr, finish: Finish, along_rows: bool, device: Parallelism
-) -> list[Kernel]:
-    """Fold `body` over `reduced` at each point of `kept`, and hand each total to `finish`."""
-    if along_rows:
-        split_k = cut(reduced.size, kept.size, device.tasks, device.elements)
-    else:
-        blocks = product(axis.extent for axis in kept.outer) * ceil_div(kept.inner.extent, device.columns)
-        split_k = cut(reduced.size, blocks, device.tasks, device.elements // device.columns)
-    return with_split_k(
-        lambda each: _fold_kernel(kept, reduced, split_k, combine, body, each, along_rows),
-        kept,
-        split_k,
-        combine,
-        body.dtype,
-        finish,
-        along_rows,
-    )
-
-
-def with_split_k(
-    kernel: Callable[[Finish], Kernel],
-    kept: Span,
-    split_k: SplitK,
-    combine: str,
-    dtype: str,
-    finish: Finish,
-    along_rows: bool = False,
-) -> list[Kernel]:
-    """`kernel`; and if it works in parts, a second one that combines them before `finish`."""
-    if split_k.axis.extent == 1:
-        return [kernel(finish)]
-    partial = Buffer(dtype, kept.size * split_k.axis.extent)
-
-    def address(part: Axis) -> Index:
-        return row_major((*kept.axes, part) if along_rows else (part, *kept.axes))
-
-    again = Axis("r", split_k.axis.extent)
-    load = Load(dtype, partial, address(again))
-    return [
-        kernel(lambda total: [Store(partial, address(split_k.axis), total)]),
-        _fold_kernel(kept, Span((), again), single(again.extent), combine, load, finish, along_rows),
-    ]
-
-
-def _fold_kernel(
-    kept: Span, reduced: Span, split_k: SplitK, combine: str, body: Expr, finish: Finish, along_rows: bool
-) -> Kernel:
-    if not along_rows:
-        total = Named(body.dtype)
-        return Columns(kept, reduced, split_k, combine, body, total, finish(total))
-    start, stop = split_k.bounds(reduced.size)
-    axes = (*kept.axes, split_k.axis)
-    return Rows(axes, split_k.length, finish(Fold(body.dtype, combine, body, reduced, start, stop, axes)))

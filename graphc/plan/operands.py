@@ -10,9 +10,10 @@ from typing import NamedTuple
 from graphc.graph.sizes import Shape, Size
 from graphc.graph.variable import Variable
 from graphc.ops.shape import DimShuffle
-from graphc.plan.expr import Buffer, Call, Expr, Literal, Load, Named, Store, Write, both
-from graphc.plan.index import Index, Position, flatten, probed
-from graphc.plan.loops import Probe
+from graphc.plan.expr import Buffer, Call, Expr, Load, Named, Store, Write, both, cast
+from graphc.plan.index import Axis, Index, Position, flatten, probed
+from graphc.plan.loops import Probe, by_stride
+from graphc.plan.substitution import substituted
 
 
 @dataclass(frozen=True)
@@ -61,28 +62,47 @@ class BiasEpilogue(NamedTuple):
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What becomes of each element of a result: all the ops that were fused behind it, and their stores."""
+    """What becomes of a result: `body` holds all that was fused behind it, for the `total` at `axes`."""
 
-    stores: Write
-    shape: Shape
+    axes: Sequence[Axis]
+    total: Named
+    body: Sequence[Store]
     order: Sequence[int]  # of the axes, in which the plan would like them visited
-    dtype: str
-    adds: bool = False  # atomically, so the parts of a split-K need no combining
+
+    @classmethod
+    def of(cls, write: Write, shape: Shape, order: Sequence[int], dtype: str) -> Epilogue:
+        (axes, at), total = probed(shape), Named(dtype)
+        return cls(axes, total, write(at, total), order)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def dtype(self) -> str:
+        return self.total.dtype
+
+    @property
+    def adds(self) -> bool:
+        """Atomically, so the parts of a split-K need no combining."""
+        return any(store.adds for store in self.body)
+
+    def stores(self, at: Position, value: Expr) -> list[Store]:
+        axes = dict(zip(self.axes, at, strict=True))
+        return substituted(self.body, axes, {self.total: cast(value, self.dtype)})
 
     @cached_property
     def stored_order(self) -> list[int]:
-        probe = Probe(self.shape, lambda at: self.stores(at, Literal(self.dtype, 0)))
-        moving = probe.order(self.order, Store)
+        moving = by_stride(self.axes, self.body, self.order)
         return [axis for axis in self.order if axis not in moving] + moving
 
     def as_bias(self, order: Sequence[int]) -> BiasEpilogue | None:
         """If it is that simple, with the result in `order`."""
-        (_, at), total, inner = probed(self.shape), Named(self.dtype), order[-1]
-        store, *others = self.stores(at, total)
+        at, inner, (store, *others) = tuple(axis.index for axis in self.axes), order[-1], self.body
         if others or not is_dense(store, at, self.shape, order):
             return None
         match store.value:
-            case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]) if x is total:
+            case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]) if x is self.total:
                 is_vector = is_dense(load, (at[inner],), (self.shape[inner],), None)
                 return BiasEpilogue(store.buffer, load.buffer) if is_vector else None
-        return BiasEpilogue(store.buffer, None) if store.value is total else None
+        return BiasEpilogue(store.buffer, None) if store.value is self.total else None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Protocol, Self
 
 from graphc.graph.sizes import Shape, Size, atomic, equal
 from graphc.graph.tape import nearby_values
+from graphc.graph.types import FLOATS
 from graphc.ops.conv import Geometry
-from graphc.plan.expr import Buffer
+from graphc.plan.expr import Buffer, Read, Write
 from graphc.plan.index import Axis
 from graphc.plan.kernels import Kernel, LoopKernel, is_empty
 from graphc.plan.layout import channels_last
@@ -21,12 +22,10 @@ Copies = dict[Hashable, Buffer]  # of operands, which later problems of the same
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    name: str
-    left: Operand
-    right: Operand
+    """The shape and the dtype are those of its result."""
+
     epilogue: Epilogue
     parallelism: Parallelism
-    copies: Copies
 
     @property
     def shape(self) -> Shape:
@@ -36,6 +35,35 @@ class Problem:
     def dtype(self) -> str:
         return self.epilogue.dtype
 
+    def storing(self, write: Write, shape: Shape | None = None) -> Self:
+        """The same problem, with another epilogue."""
+        shape = self.shape if shape is None else shape
+        return replace(self, epilogue=Epilogue.of(write, shape, self.epilogue.order, self.dtype))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReductionProblem(Problem):
+    """What `read` gives at each position in `extents`, combined over `axes`."""
+
+    read: Read
+    extents: Shape
+    order: Sequence[int]  # in which to visit them, if memory does not say
+    axes: Sequence[int]
+    combine: str
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of its terms changes the bits."""
+        return self.dtype in FLOATS and self.combine in ("add", "mul")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductProblem(Problem):
+    name: str
+    left: Operand
+    right: Operand
+    copies: Copies
+
     @property
     def result_order(self) -> tuple[int, ...]:
         """The order of axes that comes naturally."""
@@ -43,12 +71,12 @@ class Problem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GemmProblem(Problem):
+class GemmProblem(ProductProblem):
     """`left @ right`, over any leading axes."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvProblem(Problem):
+class ConvProblem(ProductProblem):
     """The operands are (images, filters), (filters, maps) and (images, maps) for the three kinds."""
 
     kind: Literal["forward", "images", "weights"]

@@ -7,15 +7,23 @@ from functools import partial
 
 from graphc.graph.sizes import product
 from graphc.plan.methods.direct import direct, weights_in_two_passes
+from graphc.plan.methods.folds import in_memory_order
 from graphc.plan.methods.patches import by_patches
 from graphc.plan.methods.winograd import by_winograd
-from graphc.plan.problems import ConvProblem, Method, Problem
+from graphc.plan.problems import ConvProblem, Method, Problem, ProductProblem, ReductionProblem
 from graphc.plan.target import Target
 
 _MANY_WEIGHTS = 2**16  # from which it pays to transpose their gradient in a pass of its own
 
 
 def methods(problem: Problem, target: Target) -> Iterator[Method]:
+    if isinstance(problem, ReductionProblem):
+        yield Method("in memory's order", partial(in_memory_order, problem))
+    elif isinstance(problem, ProductProblem):
+        yield from _of_product(problem, target)
+
+
+def _of_product(problem: ProductProblem, target: Target) -> Iterator[Method]:
     if isinstance(problem, ConvProblem):
         if problem.kind == "images":
             yield by_patches(problem)

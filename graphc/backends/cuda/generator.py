@@ -36,7 +36,8 @@ from graphc.plan.kernels import (
     ScatterKernel,
 )
 from graphc.plan.loops import Parallelism
-from graphc.plan.problems import Method, Problem
+from graphc.plan.methods.folds import in_memory_order
+from graphc.plan.problems import Method, Problem, ProductProblem, ReductionProblem
 from graphc.plan.target import Flags, Target
 from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
@@ -120,6 +121,12 @@ class CudaGenerator(Generator):
         return self._module(index_bits=32 if is_narrow else 64, has_tiles=self._has_tiles)
 
     def methods(self, problem: Problem) -> Iterator[Method]:
+        if isinstance(problem, ReductionProblem):
+            yield Method("in memory's order", partial(in_memory_order, problem))
+        elif isinstance(problem, ProductProblem):
+            yield from self._of_product(problem)
+
+    def _of_product(self, problem: ProductProblem) -> Iterator[Method]:
         product = Product(problem, self.target.flags)
         if problem.dtype != "float32" or not product.contractions:
             yield Method("direct", lambda: product.plain)

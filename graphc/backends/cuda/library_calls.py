@@ -15,14 +15,14 @@ from graphc.plan.expr import Buffer, Expr, Load, flat_axis
 from graphc.plan.index import Position, flatten, probed
 from graphc.plan.kernels import Kernel
 from graphc.plan.operands import BiasEpilogue, Operand
-from graphc.plan.problems import ConvProblem, Problem
+from graphc.plan.problems import ConvProblem, ProductProblem
 
 
-def _is_flipped(problem: Problem) -> bool:
+def _is_flipped(problem: ProductProblem) -> bool:
     return isinstance(problem, ConvProblem) and problem.kind == "weights" and problem.geometry.flip
 
 
-def library_epilogue(problem: Problem) -> BiasEpilogue | None:
+def library_epilogue(problem: ProductProblem) -> BiasEpilogue | None:
     """The problem's epilogue, if a library can do it itself."""
     simple = None if _is_flipped(problem) else problem.epilogue.as_bias(problem.result_order)
     is_gradient = isinstance(problem, ConvProblem) and problem.kind != "forward"

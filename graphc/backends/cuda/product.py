@@ -9,7 +9,7 @@ from functools import cached_property
 from graphc.graph.sizes import Shape, Size, equal, product, typical
 from graphc.plan.kernels import Contraction, Kernel
 from graphc.plan.methods.direct import direct
-from graphc.plan.problems import ConvProblem, Problem
+from graphc.plan.problems import ConvProblem, ProductProblem
 from graphc.plan.target import Flags
 
 _LEAST_WORK = 2**18  # multiply-adds, below which a launch costs more than any method can save
@@ -19,7 +19,7 @@ _LEAST_WORK = 2**18  # multiply-adds, below which a launch costs more than any m
 class Product:
     """A float32 problem, with the precision that was asked for."""
 
-    problem: Problem
+    problem: ProductProblem
     flags: Flags
 
     @property

@@ -17,7 +17,7 @@ from graphc.plan.kernels import Contraction, Kernel
 from graphc.plan.loops import map_kernel
 from graphc.plan.methods.direct import direct
 from graphc.plan.operands import Operand
-from graphc.plan.problems import ConvProblem, Problem
+from graphc.plan.problems import ConvProblem, ProductProblem
 
 _FEW = 2**10  # results, which are not worth a launch to store in a better order
 
@@ -44,7 +44,7 @@ def _tiled(given: Product, k: Contraction, tile: BlockTile | None, remark: str) 
     return Tiled(replace(k, method=method), left, right, tile, precision)
 
 
-def _staged(problem: Problem, precision: str, stager: Stager) -> tuple[Operand, Operand]:
+def _staged(problem: ProductProblem, precision: str, stager: Stager) -> tuple[Operand, Operand]:
     """The operands, in vectors. An axis that is summed over keeps its padding; the others do not."""
     a, b, width = problem.left, problem.right, vector_width(precision)
     if not isinstance(problem, ConvProblem):
@@ -69,7 +69,7 @@ def _staged(problem: Problem, precision: str, stager: Stager) -> tuple[Operand, 
     return staged(a, groups), trimmed(g, 1, filters, groups)
 
 
-def _lowered(given: Product, staged: Problem) -> Sequence[Kernel]:
+def _lowered(given: Product, staged: ProductProblem) -> Sequence[Kernel]:
     """The direct method. A result that is stored in another order is transposed by a kernel behind."""
     epilogue, shape, order, dtype = staged.epilogue, staged.shape, staged.result_order, staged.dtype
     if isinstance(staged, ConvProblem) and staged.kind == "weights":
@@ -90,5 +90,5 @@ def _lowered(given: Product, staged: Problem) -> Sequence[Kernel]:
     if needs_none and shape == staged.shape and not given.adds:
         return direct(staged)
     clear = map_kernel(shape, order, lambda at: keep(at, Literal(dtype, 0), adds=False))
-    kernels = direct(replace(staged, epilogue=replace(epilogue, stores=keep, shape=shape, adds=given.adds)))
+    kernels = direct(staged.storing(keep, shape))
     return [*([clear] if given.adds else []), *kernels, after]

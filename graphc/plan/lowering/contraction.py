@@ -9,23 +9,23 @@ from graphc.ops.matmul import MatMul
 from graphc.plan.kernels import Kernel
 from graphc.plan.lowering.registry import Access, Site, template_op
 from graphc.plan.operands import Epilogue
-from graphc.plan.problems import ConvProblem, GemmProblem, Problem, choose
+from graphc.plan.problems import ConvProblem, GemmProblem, ProductProblem
 
 _KINDS: dict[type, Literal["forward", "images", "weights"]]
 _KINDS = {Conv: "forward", ConvGradInput: "images", ConvGradWeights: "weights"}
 
 
-def _solved(site: Site, form: type[Problem], **settings: Any) -> list[Kernel]:
+def _solved(site: Site, form: type[ProductProblem], **settings: Any) -> list[Kernel]:
     problem = form(
         name=str(site.node.op),
         left=site.inputs[0],
         right=site.inputs[1],
-        epilogue=Epilogue(site.store, site.shape, site.order, site.dtype),
+        epilogue=Epilogue.of(site.store, site.shape, site.order, site.dtype),
         parallelism=site.device,
         copies=site.builder.copies,
         **settings,
     )
-    return choose(site.builder.backend.methods(problem))
+    return site.solved(problem)
 
 
 @template_op(MatMul, Access.REPEATED, costly=True)

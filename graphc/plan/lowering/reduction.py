@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc.graph.sizes import product
-from graphc.graph.types import FLOATS
 from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Mean, Recurrence, Reduce, widest
 from graphc.plan.expr import (
     Buffer,
@@ -26,26 +25,32 @@ from graphc.plan.expr import (
 )
 from graphc.plan.index import Axis, Index, Position, row_major
 from graphc.plan.kernels import Kernel, Map, Rows, Running
-from graphc.plan.loops import Probe, cut, reduction_kernels, single
+from graphc.plan.loops import Probe, cut, single
 from graphc.plan.lowering.registry import Access, Site, template_op
-from graphc.plan.operands import Operand
+from graphc.plan.operands import Epilogue, Operand
+from graphc.plan.problems import ReductionProblem
 
 
 @template_op(Reduce, Access.ONCE)
 def reduce(op: Reduce, site: Site) -> list[Kernel]:
     (x,) = site.inputs
     dtype = op.accumulator(x.variable.dtype)
-    rounds = dtype in FLOATS and op.combine in ("add", "mul")
-
-    def read(at: Position) -> Expr:
-        return cast(x.at(at), dtype)
 
     def store(at: Position, value: Expr) -> list[Store]:
         if isinstance(op, Mean):
             value /= cast(integer(product(x.shape[axis] for axis in op.axes)), dtype)
         return site.store(at, value)
 
-    return reduction_kernels(x.shape, x.order, read, op.axes, op.combine, store, site.device, rounds)
+    problem = ReductionProblem(
+        read=lambda at: cast(x.at(at), dtype),
+        extents=x.shape,
+        order=x.order,
+        axes=op.axes,
+        combine=op.combine,
+        epilogue=Epilogue.of(store, site.shape, site.order, dtype),
+        parallelism=site.device,
+    )
+    return site.solved(problem)
 
 
 @template_op(Cumulative, Access.REPEATED)

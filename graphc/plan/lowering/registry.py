@@ -15,6 +15,7 @@ from graphc.plan.index import Index, Position
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import Parallelism
 from graphc.plan.operands import Operand
+from graphc.plan.problems import Problem, choose
 
 if TYPE_CHECKING:
     from graphc.plan.steps import StepBuilder
@@ -46,6 +47,9 @@ class Site:
     device: Parallelism
     store: StoreOutput
     failed: Buffer | None
+
+    def solved(self, problem: Problem) -> list[Kernel]:
+        return choose(self.builder.backend.methods(problem))
 
     def fail(self, when: Expr) -> Store:
         """Marks the call as failed. Kernels go on, so they must still stay within their buffers."""

@@ -28,8 +28,8 @@ from graphc.plan.expr import (
 )
 from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Factor, Kernel, Map
-from graphc.plan.loops import fold_kernels
-from graphc.plan.problems import Problem
+from graphc.plan.methods.folds import fold_kernels
+from graphc.plan.problems import ProductProblem
 
 Factors: TypeAlias = Callable[[Index], tuple[Factor, Expr]]  # the two that are multiplied at one depth
 
@@ -42,7 +42,9 @@ def is_depthwise(groups: int, channels: Size, filters: Size) -> bool:
     return groups > 1 and channels * filters <= min(_NARROW, groups * groups)
 
 
-def across_groups(problem: Problem, axes: Sequence[Axis], factors: Factors, at: Position) -> list[Kernel]:
+def across_groups(
+    problem: ProductProblem, axes: Sequence[Axis], factors: Factors, at: Position
+) -> list[Kernel]:
     group, row, column, depth = axes
     outputs = Span((row, column), group)
     # Filters are small and read for every row, so they are worth a copy that has the groups innermost.

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.sizes import Shape, Size, ceil_div, equal, product
-from graphc.plan.expr import Buffer, Expr, Load, Named, Span, Store, Write, cast, flat_axis
+from graphc.plan.expr import Buffer, Expr, Load, Named, Span, Store, cast, flat_axis
 from graphc.plan.index import Axis, Index, Position, flatten, unflatten
 from graphc.plan.kernels import Contraction, Factor, Kernel, Map
 from graphc.plan.layout import channels_last
-from graphc.plan.loops import Finish, cut, fold_kernels, with_split_k
+from graphc.plan.loops import cut
 from graphc.plan.methods.depthwise import Factors, across_groups, is_depthwise
+from graphc.plan.methods.folds import Finish, fold_kernels, with_split_k
 from graphc.plan.methods.phases import Phase, in_image, phases_of, sources
 from graphc.plan.operands import Operand
-from graphc.plan.problems import ConvProblem, Problem
+from graphc.plan.problems import ConvProblem, ProductProblem
 
 _Margins = Sequence[tuple[Size, Size]]
 
 
-def direct(problem: Problem) -> list[Kernel]:
+def direct(problem: ProductProblem) -> list[Kernel]:
     if not isinstance(problem, ConvProblem):
         return _matmul(problem)
     if problem.kind == "images":
@@ -30,7 +30,7 @@ def direct(problem: Problem) -> list[Kernel]:
 
 
 def _contract(
-    problem: Problem, axes: Sequence[Axis], left: Factor, right: Expr, at: Position
+    problem: ProductProblem, axes: Sequence[Axis], left: Factor, right: Expr, at: Position
 ) -> list[Kernel]:
     batch, row, column, depth = axes
     device = problem.parallelism
@@ -47,7 +47,7 @@ def _contract(
     return with_split_k(kernel, Span((batch, row), column), split_k, "add", right.dtype, finish)
 
 
-def _matmul(problem: Problem) -> list[Kernel]:
+def _matmul(problem: ProductProblem) -> list[Kernel]:
     a, b, dtype = problem.left, problem.right, DTYPE_TABLE[problem.dtype].accumulator
     batch, which = flat_axis("batch", problem.shape[:-2])
     row, column = Axis("row", problem.shape[-2]), Axis("column", problem.shape[-1])
@@ -71,7 +71,7 @@ def _matmul(problem: Problem) -> list[Kernel]:
 
 
 def _convolve(
-    problem: Problem, filters: Shape, axes: Sequence[Axis], factors: Factors, at: Position
+    problem: ProductProblem, filters: Shape, axes: Sequence[Axis], factors: Factors, at: Position
 ) -> list[Kernel]:
     group, *_, depth = axes
     if is_depthwise(int(group.extent), filters[1], filters[0] // group.extent):
@@ -147,10 +147,6 @@ def _weights(problem: ConvProblem) -> list[Kernel]:
     return _convolve(problem, problem.shape, (group, row, column, depth), factors, at)
 
 
-def with_epilogue(problem: ConvProblem, stores: Write) -> ConvProblem:
-    return replace(problem, epilogue=replace(problem.epilogue, stores=stores))
-
-
 def weights_in_two_passes(
     problem: ConvProblem, filters_outermost: bool, first: Callable[[ConvProblem], list[Kernel]] = direct
 ) -> list[Kernel]:
@@ -160,9 +156,7 @@ def weights_in_two_passes(
         Buffer(problem.dtype, product(shape)),
         (0, *space, 1) if filters_outermost else (*space, 1, 0),
     )
-    kernels = first(
-        with_epilogue(problem, lambda at, value: [Store(gradient, flatten(at, shape, order), value)])
-    )
+    kernels = first(problem.storing(lambda at, value: [Store(gradient, flatten(at, shape, order), value)]))
     f, channel, (tap, cell) = Axis("f", shape[0]), Axis("c", shape[1]), flat_axis("tap", problem.kernel)
     at = (f.index, channel.index, *cell)
     stores = problem.epilogue.stores(at, Load(problem.dtype, gradient, flatten(at, shape, order)))

@@ -42,7 +42,10 @@ from graphc.plan.expr import (
 from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Kernel, LoopKernel, Map, Rows
 from graphc.plan.layout import channels_last
-from graphc.plan.loops import Parallelism, Probe, once, reduction_kernels
+from graphc.plan.loops import Parallelism, Probe, once
+from graphc.plan.methods.folds import in_memory_order
+from graphc.plan.operands import Epilogue
+from graphc.plan.problems import ReductionProblem
 
 _DTYPE, _BITS = "float32", "int32"
 _MOST_SPREAD = 32  # of a tile's magnitude over a window's. It keeps the error under 1e-3 of the window's sum.
@@ -176,9 +179,16 @@ class AccuracyCheck:
         def store(at: Position, value: Expr) -> list[Store]:
             return [Store(buffer, flatten(at, kept), value)]
 
-        self._kernels += reduction_kernels(
-            shape, range(len(shape)), read, axes, "maximum", store, self._device
+        greatest = ReductionProblem(
+            read=read,
+            extents=shape,
+            order=range(len(shape)),
+            axes=axes,
+            combine="maximum",
+            epilogue=Epilogue.of(store, kept, range(len(kept)), _BITS),
+            parallelism=self._device,
         )
+        self._kernels += in_memory_order(greatest)
         return lambda at: Load(_BITS, buffer, flatten(at, kept))
 
     def _channel_magnitudes(self, w: Filters) -> Read:
