@@ -21,7 +21,9 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# OpenVINO brings a package that reports its use, and runs without it.
 benchmark: .venv/has-benchmarks
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(BIN)/python -m benchmarks.reader
 	$(BIN)/python -m benchmarks.gpt

@@ -30,6 +30,8 @@ CONTENDERS = {
         **_EVERYWHERE,
         "compile": ("torch.compile", "with_torch", _COMPILED),
         "jax": ("JAX", "with_jax", {}),
+        "ort": ("ONNX Runtime", "with_onnx", {"runtime": "onnxruntime"}),
+        "openvino": ("OpenVINO", "with_onnx", {"runtime": "openvino"}),
     },
     "cuda": {
         **_EVERYWHERE,
@@ -43,7 +45,10 @@ _GPU_WARM_UP = 4  # steps after the first, in which graphc and torch.compile rec
 
 
 def takes_part(contender, row):
-    return {"torch-last": ROWS[row].has_images, "torch-ctc": ROWS[row].group == "CTC"}.get(contender, True)
+    group = ROWS[row].group
+    if contender in ("ort", "openvino"):
+        return group == "inference"
+    return {"torch-last": ROWS[row].has_images, "torch-ctc": group == "CTC"}.get(contender, True)
 
 
 def measure(row, contender, batch, seconds, limit, device="cpu", precision="float32", steps=False):

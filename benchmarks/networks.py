@@ -30,6 +30,92 @@ class OddSizes(models.Model):
         super().__init__(features=features, flatten=nn.Flatten(), classifier=nn.Linear(70 * 8 * 14, 13))
 
 
+def _conv_norm(inputs, outputs, size, stride=1, groups=1):
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return conv, nn.BatchNorm2d(outputs)
+
+
+class ResNet50(models.Model):
+    """He et al. (2015), with the stride in the 3 x 3 layer, as torchvision has it."""
+
+    input_shape = (3, 224, 224)
+
+    def __init__(self):
+        layers, inputs = [*_conv_norm(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
+        for width, blocks, first in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
+            for stride in (first, *[1] * (blocks - 1)):
+                branch = nn.Sequential(
+                    *(*_conv_norm(inputs, width, 1), nn.ReLU()),
+                    *(*_conv_norm(width, width, 3, stride), nn.ReLU()),
+                    *_conv_norm(width, 4 * width, 1),
+                )
+                nn.init.constant(branch[-1].weight, 0.25)  # or the untrained sum would grow with each block
+                shortcut = _conv_norm(inputs, 4 * width, 1, stride) if inputs != 4 * width else ()
+                layers += [nn.Add(branch, nn.Sequential(*shortcut)), nn.ReLU()]
+                inputs = 4 * width
+        super().__init__(features=nn.Sequential(*layers), pool=nn.GlobalAvgPool(), fc=nn.Linear(inputs, 1000))
+
+
+class MobileNetV2(models.Model):
+    """Sandler et al. (2018), without dropout."""
+
+    input_shape = (3, 224, 224)
+    # Expansion, channels, blocks, and the first block's stride.
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2)
+    stages += ((6, 320, 1, 1),)
+
+    def __init__(self):
+        layers, inputs = [*_conv_norm(3, 32, 3, 2), nn.ReLU6()], 32
+        for expansion, outputs, blocks, first in self.stages:
+            for stride in (first, *[1] * (blocks - 1)):
+                wide = inputs * expansion
+                branch = nn.Sequential(
+                    *((*_conv_norm(inputs, wide, 1), nn.ReLU6()) if expansion > 1 else ()),
+                    *(*_conv_norm(wide, wide, 3, stride, wide), nn.ReLU6()),
+                    *_conv_norm(wide, outputs, 1),
+                )
+                layers += [nn.Add(branch, nn.Identity()) if (inputs, stride) == (outputs, 1) else branch]
+                inputs = outputs
+        features = nn.Sequential(*layers, *_conv_norm(inputs, 1280, 1), nn.ReLU6())
+        super().__init__(features=features, pool=nn.GlobalAvgPool(), fc=nn.Linear(1280, 1000))
+
+
+class Attention(nn.Module):
+    """From each token's queries, keys and values side by side. It is written out, as a user would."""
+
+    def __init__(self, heads, causal):
+        self.heads, self.causal = heads, causal
+
+    def forward(self, x):
+        batch, tokens, width = x.shape[0], x.shape[1], x.shape[2] // 3
+        parts = x.reshape((batch, tokens, 3, self.heads, width // self.heads)).transpose(2, 0, 3, 1, 4)
+        scale = T.sqrt(T.cast(width // self.heads, "float32"))
+        scores = T.matmul(parts[0], parts[1].transpose(0, 1, 3, 2)) / scale
+        if self.causal:
+            place = T.arange(tokens)
+            scores = T.switch(place[None, :] <= place[:, None], scores, np.float32(-np.inf))
+        mixed = T.matmul(T.nnet.softmax(scores, -1), parts[2])
+        return mixed.transpose(0, 2, 1, 3).reshape((batch, tokens, width))
+
+
+def transformer(layers, width, heads, causal):
+    """On (batch, tokens, width), with the norm before each half of a block."""
+
+    def half(*parts):
+        return nn.Add(nn.Sequential(nn.LayerNorm(width), *parts), nn.Identity())
+
+    blocks = []
+    for _ in range(layers):
+        blocks += [half(nn.Linear(width, 3 * width), Attention(heads, causal), nn.Linear(width, width))]
+        blocks += [half(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))]
+    return nn.Sequential(*blocks, nn.LayerNorm(width))
+
+
+class MeanToken(nn.Module):
+    def forward(self, x):
+        return x.mean(1)
+
+
 class LastOutput(nn.Module):
     """An LSTM's output after its last step."""
 

@@ -85,8 +85,21 @@ def _demo(batch, rng):
     return Work(networks.DigitReader(rng), "adam", (images,), labels)
 
 
-def _infer(name, kind, batch):
-    return Row(f"{name}, forward", "convnets", batch, partial(_convnet_forward, kind))
+def _transformer_forward(settings, tokens, batch, rng):
+    return _forward(networks.transformer(*settings), (batch, tokens, settings[1]), rng)
+
+
+def _transformer_training(settings, tokens, batch, rng):
+    model = nn.Sequential(networks.transformer(*settings), networks.MeanToken(), nn.Linear(settings[1], 10))
+    return _training(model, (batch, tokens, settings[1]), batch, rng)
+
+
+# Layers, width, heads and whether it is causal; and then the tokens.
+_ENCODER, _CAUSAL = ((6, 384, 6, False), 128), ((4, 256, 4, True), 1024)
+
+
+def _infer(name, kind, batch, group="convnets"):
+    return Row(f"{name}, forward", group, batch, partial(_convnet_forward, kind))
 
 
 def _train(name, kind, batch, group="convnets"):
@@ -111,7 +124,22 @@ ROWS = {
     "logistic": Row("Logistic regression 20-3, SGD step", "others", 16, _logistic, False),
     "vgg-train": _train("VGG-A", models.VGGA, 8, "further convnets"),
     "odd-train": _train("Convnet of odd sizes", networks.OddSizes, 12, "further convnets"),
+    "resnet50-train": _train("ResNet-50", networks.ResNet50, 4, "further convnets"),
+    "mobilenet-train": _train("MobileNetV2", networks.MobileNetV2, 8, "further convnets"),
     "demo": Row("The demo, Adam step", "further convnets", 32, _demo),
+    "encoder-train": Row(
+        "Encoder, SGD step", "transformers", 8, partial(_transformer_training, *_ENCODER), False
+    ),
+    "causal-train": Row(
+        "Causal transformer, SGD step", "transformers", 2, partial(_transformer_training, *_CAUSAL), False
+    ),
+    "resnet-one": _infer("ResNet-18", models.ResNet18, 1, "inference"),
+    "resnet50-one": _infer("ResNet-50", networks.ResNet50, 1, "inference"),
+    "mobilenet-one": _infer("MobileNetV2", networks.MobileNetV2, 1, "inference"),
+    "encoder-one": Row("Encoder, forward", "inference", 1, partial(_transformer_forward, *_ENCODER), False),
+    "causal-one": Row(
+        "Causal transformer, forward", "inference", 1, partial(_transformer_forward, *_CAUSAL), False
+    ),
 }
 
 # The rows that run on a GPU, and their batches there. The first four are those of convnet-benchmarks.

@@ -17,6 +17,8 @@ def translate(module, peer):
             return peer.chain([])
         case nn.Concat(dim=1):
             return peer.concatenated(each(*module))
+        case nn.Add():
+            return peer.added(*each(*module))
         case _Residual():
             branch = peer.chain(each(module.conv1, module.bn1, module.act1, module.conv2, module.bn2))
             return peer.chain([peer.added(branch, *each(module.downsample)), *each(module.act2)])

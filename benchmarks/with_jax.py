@@ -82,14 +82,24 @@ class Contender:
         match m:
             case nn.Conv2d(geometry=g):
                 w, axes = self._keep(m.weight, (2, 3, 1, 0), g.flip), ("NHWC", "HWIO", "NHWC")
-                return self._biased(
-                    m, lambda s, x: lax.conv_general_dilated(x, s[w], g.stride, g.padding, None, None, axes)
-                )
+                settings = g.stride, g.padding, None, None, axes, g.groups
+                return self._biased(m, lambda s, x: lax.conv_general_dilated(x, s[w], *settings))
             case nn.Linear():
                 w = self._keep(m.weight, (1, 0))
                 return self._biased(m, lambda s, x: x @ s[w])
             case nn.BatchNorm2d():
                 return _batch_norm(m, *map(self._keep, (m.weight, m.bias, m.running_mean, m.running_var)))
+            case nn.LayerNorm():
+                w, b = self._keep(m.weight), self._keep(m.bias)
+                return lambda s, x: jax.nn.standardize(x, epsilon=m.eps) * s[w] + s[b]
+            case nn.GELU():
+                return lambda s, x: jax.nn.gelu(x, m.approximate == "tanh")
+            case nn.ReLU6():
+                return lambda s, x: jax.nn.relu6(x)
+            case networks.Attention():
+                return lambda s, x: _attention(x, m.heads, m.causal)
+            case networks.MeanToken():
+                return lambda s, x: x.mean(1)
             case nn.ReLU():
                 return lambda s, x: jax.nn.relu(x)
             case nn.MaxPool2d(windows=w):
@@ -142,6 +152,11 @@ def _batch_norm(module, weight, bias, running_mean, running_var):
         return (x - mean) * (s[weight] * lax.rsqrt(variance + module.eps)) + s[bias]
 
     return layer
+
+
+def _attention(x, heads, causal):
+    q, k, v = jnp.moveaxis(x.reshape(*x.shape[:2], 3, heads, -1), 2, 0)
+    return jax.nn.dot_product_attention(q, k, v, is_causal=causal).reshape(*x.shape[:2], -1)
 
 
 def _lstm(x, input_weight, state_weight, input_bias, state_bias):

@@ -1,5 +1,7 @@
 """A row in PyTorch, eager or compiled."""
 
+from functools import partial
+
 import torch
 import torch._dynamo  # optimisers import it late, and it would then count as the step's memory
 import torch.nn.functional as F
@@ -23,6 +25,11 @@ class _Formula(torch.nn.Module):
         return self.function(*self.parts, *inputs)
 
 
+def _attention(heads, causal, x):
+    q, k, v = x.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
+
+
 class Contender:
     def __init__(
         self,
@@ -41,8 +48,8 @@ class Contender:
         self._device, self._cuda_graphs = device, cuda_graphs
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
         # `to` is for batch norm's counter, which starts on the host, where no CUDA graph could update it.
-        self._model = translate(work.model, self).to(device).train(work.step != "forward")
-        self._parameters = list(self._model.parameters())
+        self.model = translate(work.model, self).to(device).train(work.step != "forward")
+        self._parameters = list(self.model.parameters())
         self._inputs = [self._tensor(x) for x in work.inputs]
         if work.labels is not None:
             self._labels = torch.tensor(work.labels, dtype=torch.int64, device=device)
@@ -52,7 +59,7 @@ class Contender:
                 self._labels = torch.tensor(work.labels[work.labels >= 0], dtype=torch.int32)
         if work.step == "adam":
             self._adam = torch.optim.Adam(self._parameters, RATES["adam"], fused=True)
-        self._run = self._model if work.step == "forward" else self._loss
+        self._run = self.model if work.step == "forward" else self._loss
         if compile:
             torch._inductor.config.freezing = work.step == "forward"  # lets it pack and fold the weights
             self._run = torch.compile(self._run, mode="reduce-overhead" if cuda_graphs else None)
@@ -89,7 +96,7 @@ class Contender:
         return self.fetch(tensor.flip(2, 3) if variable in self._flipped else tensor)
 
     def _loss(self, *inputs):
-        y, labels, lengths = self._model(*inputs), self._labels, self._lengths
+        y, labels, lengths = self.model(*inputs), self._labels, self._lengths
         if lengths is None:
             return F.cross_entropy(y, labels)
         frames = [len(y)] * len(lengths)
@@ -111,11 +118,22 @@ class Contender:
             case nn.Conv2d(geometry=g):
                 self._flipped |= {m.weight} if g.flip else set()
                 sizes, padding = (m.in_channels, m.out_channels, m.kernel_size), [p for p, _ in g.padding]
-                return self._like(m, torch.nn.Conv2d, *sizes, g.stride, padding, bias=m.bias is not None)
+                options = {"groups": g.groups, "bias": m.bias is not None}
+                return self._like(m, torch.nn.Conv2d, *sizes, g.stride, padding, **options)
             case nn.Linear():
                 return self._like(m, torch.nn.Linear, m.in_features, m.out_features)
             case nn.BatchNorm2d():
                 return self._like(m, torch.nn.BatchNorm2d, m.num_features, m.eps, m.momentum)
+            case nn.LayerNorm():
+                return self._like(m, torch.nn.LayerNorm, m.normalized_shape, m.eps)
+            case nn.GELU():
+                return torch.nn.GELU(m.approximate)
+            case nn.ReLU6():
+                return torch.nn.ReLU6(inplace=True)
+            case networks.Attention():
+                return _Formula(partial(_attention, m.heads, m.causal))
+            case networks.MeanToken():
+                return _Formula(lambda x: x.mean(1))
             case nn.ReLU():
                 return torch.nn.ReLU(inplace=True)
             case nn.MaxPool2d(windows=w):
