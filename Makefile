@@ -25,6 +25,7 @@ lint: .venv/has-lint
 benchmark: .venv/has-benchmarks
 	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.ops
 	$(BIN)/python -m benchmarks.reader
 	$(BIN)/python -m benchmarks.gpt
 	$(BIN)/python -m benchmarks.start_up

@@ -13,7 +13,7 @@ from graphc.ops.markers import ZeroGrad
 from graphc.ops.matmul import MatMul
 from graphc.ops.python import Block
 from graphc.ops.reduce import Sum
-from graphc.ops.scalar import divide, inv, mul, neg, power, sqr, sqrt, sub, switch
+from graphc.ops.scalar import abs_, divide, inv, isinf, mul, neg, power, sqr, sqrt, sub, switch
 from graphc.ops.shape import (
     Alloc,
     DimShuffle,
@@ -90,11 +90,15 @@ def compute_before_repeating(node: Apply) -> Variable | None:
 def small_power(node: Apply, x: Variable, p: Variable) -> Variable | None:
     """Equal up to rounding. As in NumPy, a power of 0.5 is a square root also at -0.0 and -inf."""
     exponent, x = uniform_value(p), cast(x, node.out.dtype)
-    if exponent in (2, 3):
-        return sqr(x) if exponent == 2 else sqr(x) * x
-    if exponent in (0.5, -1) and x.dtype in FLOATS:
-        return sqrt(x) if exponent == 0.5 else inv(x)
-    return None
+    if exponent in (2, 3, 4):
+        return {2: sqr(x), 3: sqr(x) * x, 4: sqr(sqr(x))}[exponent]
+    if x.dtype not in FLOATS:
+        return None
+    if exponent == -0.5:
+        return inv(abs_(sqrt(switch(isinf(x), abs_(x), x))))
+    return (
+        sqrt(x) if exponent == 0.5 else inv(x) if exponent == -1 else sqr(inv(x)) if exponent == -2 else None
+    )
 
 
 @SPECIALISE.rule(Node(MatMul, "a", "b"), example=lambda x: x.dot(x[0]))

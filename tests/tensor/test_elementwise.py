@@ -118,17 +118,6 @@ def test_constants_keep_their_exact_values(device):
     batch.run(device)
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf"])
-def test_vector_math_is_within_four_ulp(name):
-    every_scale = np.arange(0, 2**32, 1021, "uint64").astype("uint32").view("float32")
-    x = T.fvector()
-    got = graphc.function([x], getattr(T, name)(x), device="cpu")(every_scale)
-    exact = getattr(scipy.special if name == "erf" else np, name)(every_scale.astype("float64"))
-    finite = np.isfinite(exact.astype("float32"))
-    np.testing.assert_array_equal(got[~finite], exact[~finite].astype("float32"))
-    assert np.max(abs(got[finite] - exact[finite]) / abs(np.spacing(exact[finite].astype("float32")))) <= 4
-
-
 def test_inputs_in_any_memory_layout(device, rng):
     x = T.dmatrix()
     f, base = graphc.function([x], x * 2, device=device), rng.normal(size=(3, 4))

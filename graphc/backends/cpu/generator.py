@@ -94,7 +94,9 @@ class CGenerator(Generator):
         if not k.span.outer and isinstance(length, int) and length > each:
             least = each // 2
         stride = vectors.stride(k.stores, k.span.inner, least, points, self.target)
-        launch = self.emit("map", k, tasks, whole_runs=whole_runs, stride=stride)
+        launch = self.emit(
+            "map", k, tasks, whole_runs=whole_runs, stride=stride, retried=vectors.is_retried(k.stores)
+        )
         if stride and not whole_runs:
             return launch  # a band could be shorter than the stride
         divided = k.span.outer if whole_runs else k.axes
@@ -134,6 +136,6 @@ class CGenerator(Generator):
             yield from self.launches(copy, frozenset())
         tall, wide = contraction.blocks(k, tile, self.target.flags.threads)
         tasks = ceil_div(k.row.extent, tall) * ceil_div(k.column.extent, wide) * k.jobs
-        context = contraction.operands(k, left, tile)
+        context = contraction.operands(k, left, tile) | {"retried": vectors.is_retried(k.stores)}
         launch = self.emit("contraction", k, tasks, tile=tile, tall=tall, wide=wide, packed=packed, **context)
         yield replace(launch, method=k.method)
