@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from graphc.graph.op import Known, Op
 from graphc.graph.sizes import Shape
 from graphc.graph.types import Array, TensorType
+from graphc.graph.variable import Apply, Variable
+from graphc.ops.indexing import Key, Slice
 
 
 class Argsort(Op):
@@ -21,6 +24,50 @@ class Argsort(Op):
 
     def reference(self, x: Array) -> Any:
         return np.argsort(x, self.axis, "stable")
+
+
+class PartialArgsort(Op):
+    """(x, *bounds) -> `argsort(x)[key]`, for a key that only cuts the axis short."""
+
+    axis: int
+    key: Key
+
+    def infer(self, x: TensorType, *bounds: TensorType) -> TensorType:
+        return Slice(self.key).infer(x.clone("int64"))
+
+    def shape(self, x: Known, *bounds: Known) -> Shape:
+        return Slice(self.key).shape(x, *bounds)
+
+    def reference(self, x: Array, *bounds: Array) -> Any:
+        return Slice(self.key).reference(Argsort(self.axis).reference(x), *bounds)
+
+    def reads(self, node: Apply) -> Sequence[Variable]:
+        return node.inputs[:1]
+
+    def sized_by(self, node: Apply) -> Sequence[Variable]:
+        return node.inputs[1:]
+
+    def __str__(self) -> str:
+        return f"Argsort[{', '.join(map(str, self.key))}]"
+
+
+class Rises(Op):
+    """(the running count of marks in a vector, how many there are) -> the positions of the marks."""
+
+    def infer(self, counts: TensorType, total: TensorType) -> TensorType:
+        return TensorType("int64", [False])
+
+    def shape(self, counts: Known, total: Known) -> Shape:
+        return (total.number,)
+
+    def reference(self, counts: Array, total: Array) -> Any:
+        return np.searchsorted(counts, np.arange(total), "right")
+
+    def reads(self, node: Apply) -> Sequence[Variable]:
+        return node.inputs[:1]
+
+    def sized_by(self, node: Apply) -> Sequence[Variable]:
+        return node.inputs[1:]
 
 
 class SearchSorted(Op):

@@ -58,6 +58,14 @@ class ReductionProblem(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SortProblem(Problem):
+    """The positions that put `axis` in ascending order; only the first, if the result is shorter."""
+
+    operand: Operand
+    axis: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProductProblem(Problem):
     name: str
     left: Operand

@@ -9,7 +9,7 @@ from graphc.graph.types import INTEGERS, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.elemwise import cast
 from graphc.ops.indexing import Gather
-from graphc.ops.ordering import Argsort, SearchSorted
+from graphc.ops.ordering import Argsort, Rises, SearchSorted
 from graphc.ops.reduce import Cumulative
 from graphc.ops.shape import rebroadcast, restore_axes, size_of
 from graphc.tensor.arguments import along, of_rank
@@ -58,7 +58,7 @@ def flatnonzero(a: Any) -> Variable:
     if not x.ndim:
         raise ValueError("nonzero needs a tensor with at least one axis")
     marks = cast(cast(x, "bool"), "int64").flatten()
-    return SearchSorted("right")(Cumulative("add", 0)(marks), arange(marks.sum()))
+    return Rises()(Cumulative("add", 0)(marks), marks.sum())
 
 
 def nonzero(a: Any, return_matrix: bool = False) -> Any:

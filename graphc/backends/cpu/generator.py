@@ -9,8 +9,10 @@ from pathlib import Path
 from graphc.backends.codegen import Generator
 from graphc.backends.cpu import bands, contraction, vectors
 from graphc.backends.cpu.methods import methods
+from graphc.backends.cpu.radix_sort import RadixSort
 from graphc.backends.script import Item, Launch
 from graphc.graph.sizes import Size, ceil_div, minimum, product
+from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Load, Span
 from graphc.plan.kernels import (
     Columns,
@@ -43,13 +45,16 @@ class CGenerator(Generator):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._tiles: set[contraction.RegisterTile] = set()
+        self._sort_keys: set[int] = set()  # their bits
 
     def methods(self, problem: Problem) -> Iterator[Method]:
         return methods(problem, self.target)
 
     def source(self, counts: Sequence[Size]) -> str:
         sizes = {"vector_bytes": self.target.vector_bytes, "scratch_bytes": SCRATCH_BYTES}
-        return self._module(index_bits=64, tiles=sorted(self._tiles), **sizes)
+        return self._module(
+            index_bits=64, tiles=sorted(self._tiles), sort_keys=sorted(self._sort_keys), **sizes
+        )
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         return list(bands.banded(script, self.target.flags.threads))
@@ -69,6 +74,9 @@ class CGenerator(Generator):
                 yield from self._contraction(kernel, contraction.right_reads_only(kernel, unchanging))
             case ScatterKernel():
                 yield self.emit("scatter", kernel, minimum(8, ceil_div(kernel.column.extent, 64)))
+            case RadixSort():
+                self._sort_keys.add(8 * itemsize(kernel.keys.dtype))
+                yield self.emit("sort", kernel, kernel.tasks, count=product(a.extent for a in kernel.lines))
             case Lattice():
                 yield self.emit("ctc_lattice", kernel, kernel.example.extent)
             case Custom():

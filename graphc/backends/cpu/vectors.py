@@ -12,7 +12,6 @@ from graphc.plan.index import Axis
 from graphc.plan.target import Target
 
 # Those of vector_math.j2, which vectorise.
-_ANGLES = {"sin", "cos", "tan"}
 _OWN = {
     "exp",
     "exp_negative",
@@ -25,11 +24,15 @@ _OWN = {
     "pow",
     "erf",
     "erfc",
-    *_ANGLES,
+    "i0",
+    "i1",
 }
-_OWN |= {"sinh", "cosh", "tanh", "sigmoid", "softplus", "logaddexp"}
+_OWN |= {"sin", "cos", "tan", "sinh", "cosh", "tanh", "sigmoid", "softplus", "logaddexp"}
 _OWN |= {"arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"}
-_SLOW = _OWN | {"erfinv", "erfcinv", "erfcx", "gamma", "gammaln", "psi", "j0", "j1", "i0", "i1", "threefry"}
+_SLOW = _OWN | {"erfinv", "erfcinv", "erfcx", "gamma", "gammaln", "psi", "j0", "j1", "threefry"}
+# One is for moderate arguments, and vectorises.
+_IN_TWO_FORMS = {(name, dtype) for name in ("sin", "cos", "tan", "mod", "int_div") for dtype in FLOATS}
+_IN_TWO_FORMS |= {("gammaln", "float32"), ("erfinv", "float64")}
 _WORTH_UNROLLING = 4096  # points
 
 
@@ -48,9 +51,9 @@ def _reads_its_stores(stores: Sequence[Store]) -> bool:
 
 
 def is_retried(stores: Sequence[Store]) -> bool:
-    """Whether a task takes sines, and does no harm if it runs a second time."""
-    has_angles = any(isinstance(x, Call) and x.function in _ANGLES for x in walk(stores))
-    return has_angles and not _reads_its_stores(stores)
+    """Whether a task has a quick form, and does no harm if it then runs a second time."""
+    calls = {(x.function, x.dtype) for x in walk(stores) if isinstance(x, Call)}
+    return not calls.isdisjoint(_IN_TWO_FORMS) and not _reads_its_stores(stores)
 
 
 def stride(stores: Sequence[Store], axis: Axis, length: Size, points: Size, target: Target) -> Stride | None:

@@ -37,7 +37,8 @@ from graphc.plan.kernels import (
 )
 from graphc.plan.loops import Parallelism
 from graphc.plan.methods.folds import in_memory_order
-from graphc.plan.problems import Method, Problem, ProductProblem, ReductionProblem
+from graphc.plan.methods.merge_sort import by_merging
+from graphc.plan.problems import Method, Problem, ProductProblem, ReductionProblem, SortProblem
 from graphc.plan.target import Flags, Target
 from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
@@ -123,6 +124,8 @@ class CudaGenerator(Generator):
     def methods(self, problem: Problem) -> Iterator[Method]:
         if isinstance(problem, ReductionProblem):
             yield Method("in memory's order", partial(in_memory_order, problem))
+        elif isinstance(problem, SortProblem):
+            yield Method("merge sort", partial(by_merging, problem))
         elif isinstance(problem, ProductProblem):
             yield from self._of_product(problem)
 

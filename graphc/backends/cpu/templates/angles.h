@@ -20,9 +20,14 @@ INLINE REAL F(turned)(F(Angle) a, int quadrants) {
 INLINE REAL F(near_sin)(REAL x) { return F(turned)(F(angle)(x), 0); }
 INLINE REAL F(near_cos)(REAL x) { return F(turned)(F(angle)(x), 1); }
 INLINE REAL F(near_tan)(REAL x) { return F(near_sin)(x) / F(near_cos)(x); }
-INLINE REAL F(any_sin)(REAL x) { return F(is_far)(x) ? F(sin)(x) : F(near_sin)(x); }
-INLINE REAL F(any_cos)(REAL x) { return F(is_far)(x) ? F(cos)(x) : F(near_cos)(x); }
-INLINE REAL F(any_tan)(REAL x) { return F(is_far)(x) ? F(tan)(x) : F(near_tan)(x); }
+
+// Exact, while the quotient is a whole number that fits. Rounding can make that one too large.
+INLINE bool F(has_near_fmod)(REAL a, REAL b) { return (F(fabs)(a / b) < ((BITS)1 << (DIGITS - 1))) & (F(fabs)(b) < (REAL)0x1p100); }
+INLINE REAL F(near_fmod)(REAL a, REAL b) {
+  const REAL size = F(fabs)(b), whole = F(trunc)(F(fabs)(a / b));
+  const REAL rest = F(fabs)(a) - whole * size - F(product_error)(whole, size);
+  return F(copysign)(rest < 0 ? rest + size : rest, a);
+}
 
 // quadrants * pi / 2 + x
 INLINE REAL F(after)(REAL quadrants, REAL x) { return MADD(quadrants, (REAL)1.5707963267948966, MADD(quadrants, HALF_PI_LOW, x)); }

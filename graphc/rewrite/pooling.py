@@ -1,0 +1,92 @@
+"""Rules that make pooling do less work, and keep less for its gradient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphc.graph.patterns import Node
+from graphc.graph.variable import Apply, Variable
+from graphc.ops.pool import MaxPool, MaxPoolGrad, PoolOp, SumPool, SumPoolGrad, Windows
+from graphc.ops.shape import sizes_of
+from graphc.ops.switches import FirstMaxPool, Switches, Unpool
+from graphc.rewrite.stages import SPECIALISE
+
+_MOST_CELLS = 16  # that one result reads. From there on, a pass for each axis is quicker.
+_WIDE = Windows((5, 5), (1, 1), (2, 2), True)
+
+
+def _apart(windows: Windows, first: int) -> tuple[Windows, Windows]:
+    """The windows along one axis, and those along all the others."""
+
+    def only(along_first: bool) -> Windows:
+        def kept(values: Sequence[int], otherwise: int) -> tuple[int, ...]:
+            return tuple(n if (axis == first) == along_first else otherwise for axis, n in enumerate(values))
+
+        uneven = windows.uneven and kept(windows.uneven, 0)
+        size, stride, pad = kept(windows.size, 1), kept(windows.stride, 1), kept(windows.pad, 0)
+        return replace(windows, size=size, stride=stride, pad=pad, uneven=uneven)
+
+    return only(True), only(False)
+
+
+def _separable(node: Apply, backwards: bool = False) -> tuple[Windows, Windows] | None:
+    """The two passes of a large window."""
+    assert isinstance(node.op, PoolOp)
+    windows = node.op.windows
+    long = [axis for axis, size in enumerate(windows.size) if size > 1]
+    reach = [-(-size // stride) for size, stride, _ in windows.axes()]
+    if len(long) < 2 or math.prod(reach if backwards else windows.size) <= _MOST_CELLS:
+        return None
+    # Switches that are taken apart need the last axis first, so that the first of equal cells wins.
+    # Otherwise an outer axis is better, since vectors then run along the inner one.
+    return _apart(windows, long[-1] if math.prod(reach) > _MOST_CELLS else long[0])
+
+
+@SPECIALISE.rule(Node(MaxPool, "x"), example=lambda x: MaxPool(_WIDE)(x))
+@SPECIALISE.rule(Node(SumPool, "x"), example=lambda x: SumPool(_WIDE, "sum")(x))
+def pool_each_axis(node: Apply, x: Variable) -> Variable | None:
+    """Equal up to rounding."""
+    if not (parts := _separable(node)):
+        return None
+    first, rest = (replace(node.op, windows=windows) for windows in parts)  # type: ignore[call-arg]
+    return rest(first(x))
+
+
+@SPECIALISE.rule(Node(SumPoolGrad), example=lambda x: SumPoolGrad(_WIDE, "sum")(x, *sizes_of(x)))
+def spread_along_each_axis(node: Apply) -> Variable | None:
+    """Equal up to rounding."""
+    if not (parts := _separable(node, backwards=True)):
+        return None
+    assert isinstance(node.op, SumPoolGrad)
+    (g, *image), (first, rest) = node.inputs, (SumPoolGrad(windows, node.op.mode) for windows in parts)
+    axes = zip(first.windows.size, image, sizes_of(g)[-len(image) :], strict=True)
+    return first(rest(g, *(pooled if size > 1 else whole for size, whole, pooled in axes)), *image)
+
+
+@SPECIALISE.rule(
+    Node(MaxPoolGrad, "x", Node(MaxPool, Node(MaxPool, "x", bind="first"), bind="rest"), "g"),
+    example=lambda x: MaxPoolGrad(_WIDE)(x, MaxPool(_WIDE)(x), x),
+)
+def reach_maxima_along_each_axis(
+    node: Apply, x: Variable, first: Apply, rest: Apply, g: Variable
+) -> Variable | None:
+    """Equal up to rounding."""
+    if not (parts := _separable(node, backwards=True)) or (first.op, rest.op) != tuple(map(MaxPool, parts)):
+        return None
+    return MaxPoolGrad(parts[0])(x, first.out, MaxPoolGrad(parts[1])(first.out, rest.out, g))
+
+
+@SPECIALISE.rule(
+    Node(Unpool), example=lambda x: Unpool(_WIDE)(x, Switches(_WIDE)(x, FirstMaxPool(_WIDE)(x)), *sizes_of(x))
+)
+def unpool_each_axis(node: Apply) -> Variable | None:
+    """Equal up to rounding. Switches are always those of the image's own maxima."""
+    g, switches, *_ = node.inputs
+    if not (switches.owner and isinstance(switches.owner.op, Switches) and (parts := _separable(node, True))):
+        return None
+    x = switches.owner.inputs[0]
+    first = FirstMaxPool(parts[0]).apply(x)
+    rest = FirstMaxPool(parts[1]).apply(first.out)
+    return first.op.grad(first, *rest.op.grad(rest, g))[0]
