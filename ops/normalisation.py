@@ -73,6 +73,21 @@ class Comoment(Op):
         return [g * (b - mean_b), g * (a - mean_a)]
 
 
+class Moment(Op):
+    """(a, b, a centre for b) -> the sum over `axes` of a * (b - centre), all in float64. Only rewrites make it."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, a: TensorType, *others: TensorType) -> TensorType:
+        return Sum(self.axes, "float64").infer(a)
+
+    def shape(self, a: Known, *others: Known) -> Shape:
+        return Sum(self.axes, "float64").shape(a)
+
+    def reference(self, a: Array, b: Array, centre: Array) -> Any:
+        return (a.astype("float64") * (b.astype("float64") - centre)).sum(self.axes)
+
+
 class BatchNorm(Pointwise):
     """(x, gamma, beta, mean, inverse) -> (x - mean) * (inverse * gamma) + beta.
 

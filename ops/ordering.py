@@ -61,7 +61,7 @@ class Rises(Op):
         return (total.number,)
 
     def reference(self, counts: Array, total: Array) -> Any:
-        return np.searchsorted(counts, np.arange(total), "right")
+        return np.searchsorted(counts, np.arange(int(total)), "right")
 
     def reads(self, node: Apply) -> Sequence[Variable]:
         return node.inputs[:1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -17,6 +18,7 @@ from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import cast
 from graphc.ops.shape import sizes_of
 
+LARGEST_TILE = 16  # cells
 MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
 
 
@@ -92,9 +94,17 @@ class Windows:
 
 class PoolOp(Op):
     windows: Windows
+    pools = False  # each result comes from the cells of one window of its first input
 
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x.clone(broadcastable=x.broadcastable[: -self.windows.rank] + (False,) * self.windows.rank)
+
+    @property
+    def tiles(self) -> bool:
+        """Whether it pools small windows that lie edge to edge, as a convolution's epilogue can."""
+        windows = self.windows
+        is_plain = windows.size == windows.stride and not any(windows.pad + windows.after)
+        return self.pools and is_plain and math.prod(windows.size) <= LARGEST_TILE
 
     def image(self, shape: Shape) -> Shape:
         return shape[-self.windows.rank :]
@@ -118,6 +128,8 @@ class PoolOp(Op):
 
 class MaxPool(PoolOp):
     """Padding never wins, and any NaN in a window does."""
+
+    pools = True
 
     def shape(self, x: Known) -> Shape:
         return self.pooled(x.shape)
@@ -183,6 +195,8 @@ class _LinearPoolOp(PoolOp):
 
 class SumPool(_LinearPoolOp):
     """Sums and averages."""
+
+    pools = True
 
     def shape(self, x: Known) -> Shape:
         return self.pooled(x.shape)

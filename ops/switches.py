@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class FirstMaxPool(MaxPool):
 class Switches(PoolOp):
     """(x, its pooled maxima) -> the row-major place in each window of its first maximum, or first NaN."""
 
+    pools = True
+
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return others[0].clone("int32")  # as wide as the values, so that loops over both vectorise well
 
@@ -54,8 +57,11 @@ class Unpool(PoolOp):
         image = tuple(map(int, sizes))
         x = np.zeros(g.shape[: -self.windows.rank] + image, g.dtype)
         for place, (windows, cells) in enumerate(self.windows.taps(image)):
-            x[cells] += np.where(switches[windows] == place, g[windows], 0)
+            x[cells] += np.where(self.is_at(switches[windows], place), g[windows], 0)
         return x
+
+    def is_at(self, switches: Array, place: int) -> Any:
+        return switches == place
 
     def reads(self, node: Apply) -> Sequence[Variable]:
         return node.inputs[:2]
@@ -82,3 +88,28 @@ class AtSwitches(PoolOp):
     def grad(self, node: Apply, g: Variable) -> Gradients:
         x, switches = node.inputs
         return [Unpool(self.windows)(g, switches, *sizes_of(x)[-self.windows.rank :])]
+
+
+class Ties(PoolOp):
+    """(x, its pooled maxima) -> for each window, a bit for each cell that holds its maximum. Only rewrites make it."""
+
+    pools = True
+
+    def infer(self, x: TensorType, *others: TensorType) -> TensorType:
+        return others[0].clone("int32")
+
+    def shape(self, x: Known, y: Known) -> Shape:
+        return y.shape
+
+    def reference(self, x: Array, y: Array) -> Array:
+        ties = np.zeros(y.shape, "int32")
+        for place, (windows, cells) in enumerate(self.windows.taps(self.image(x.shape))):
+            ties[windows] |= (x[cells] == y[windows]).astype("int32") << place
+        return ties
+
+
+class UnpoolTies(Unpool):
+    """As `Unpool`, from `Ties`: each of a window's maxima gets the whole value."""
+
+    def is_at(self, switches: Array, place: int) -> Any:
+        return switches >> place & 1

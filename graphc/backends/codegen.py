@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from graphc.backends import spelling
-from graphc.backends.hoisting import hoisted
+from graphc.backends.hoisting import hoisted, is_prepared_from
 from graphc.backends.printer import Printer, Scope
 from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.sizes import Size, derived, hint, minimum, wrapped
 from graphc.plan.expr import Bisect, Buffer, Fold, neutral
-from graphc.plan.kernels import Custom, Kernel, LoopKernel
+from graphc.plan.kernels import Custom, Kernel, LoopKernel, Prepared
 from graphc.plan.loops import Parallelism
 from graphc.plan.problems import Method, Problem
 from graphc.plan.target import Target
@@ -38,6 +38,7 @@ def _environment(folder: Path) -> Any:
     environment.filters.update(ctype=spelling.type_name, storage=spelling.storage_name)
     environment.globals.update(
         neutral=lambda combine, dtype: spelling.literal(neutral(combine, dtype).value, dtype),
+        zip=zip,
         verbatim=lambda name: (folder / name).read_text(),
     )
     return environment
@@ -53,7 +54,7 @@ class Generator:
 
     templates: ClassVar[Path]
     suffix: ClassVar[str]
-    parallelism: ClassVar[Parallelism]
+    parallelism: Parallelism
     stops_at_checks: ClassVar[bool] = (
         False  # the device ends a run at a failed step, so updates can be in place
     )
@@ -72,16 +73,32 @@ class Generator:
         """What is packed from `unchanging` buffers will be packed only once."""
         raise NotImplementedError
 
-    def script(self, kernels: Sequence[Kernel], unchanging: Set[Buffer] = frozenset()) -> list[Item]:
+    def script(self, kernels: Sequence[Kernel], unchanging: set[Buffer] | None = None) -> list[Item]:
+        """What is prepared from `unchanging` buffers is added to them."""
         script: list[Item] = []
+        unchanging = set() if unchanging is None else unchanging
         for k in kernels:
-            script += self._loop(k) if isinstance(k, LoopKernel) else self.launches(k, unchanging)
+            if isinstance(k, LoopKernel):
+                script += self._loop(k, unchanging)
+            elif isinstance(k, Prepared):
+                for launch in self.launches(k.kernel, unchanging):
+                    script.append(launch := replace(launch, prepares=True))
+                    unchanging |= launch.written if is_prepared_from(launch, unchanging) else set()
+            else:
+                script += self.launches(k, unchanging)
         return script
 
-    def _loop(self, k: LoopKernel) -> list[Item]:
-        before, body = hoisted(self.script(k.body, k.unchanging), k.unchanging)
+    def _loop(self, k: LoopKernel, outer: Set[Buffer]) -> list[Item]:
+        """Nothing is kept between calls for a body that seldom runs."""
+        outer = frozenset() if k.is_rare else outer
+        always, body = hoisted(self.script(k.body, {*outer, *k.unchanging}), outer, across_calls=True)
+        before, body = hoisted(body, {*k.unchanging, *(b for launch in always for b in launch.written)})
         loop = Repeat(k.step.extent, k.cursors, body, k.stop)
-        return [Repeat(minimum(1, loop.count), k.cursors, before, k.stop), loop] if before else [loop]
+        return [
+            *always,
+            *([Repeat(minimum(1, loop.count), k.cursors, before, k.stop)] if before else []),
+            loop,
+        ]
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         """The whole plan's script, with whatever the device gains by joining launches."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
 from itertools import accumulate
+from typing import TypeGuard
 
 from graphc.backends.script import Item, Launch
 from graphc.graph.sizes import Varying, hint
@@ -20,22 +21,30 @@ def worth_keeping(weights: Iterable[Buffer]) -> set[Buffer]:
 
 
 def hoisted(
-    script: Sequence[Item], unchanging: Set[Buffer], across_calls: bool = False
+    script: Sequence[Item],
+    unchanging: Set[Buffer],
+    across_calls: bool = False,
+    results: Set[Buffer] = frozenset(),
 ) -> tuple[list[Launch], list[Item]]:
-    """The launches that pack an operand from `unchanging` buffers alone, and the rest of the script."""
+    """The launches that prepare something from `unchanging` buffers alone, and the rest of the script."""
     before: list[Launch] = []
     rest: list[Item] = []
+    known = set(unchanging)
     for item in script:
         if (
-            isinstance(item, Launch)
-            and item.prepares
-            and set(item.buffers) - item.written <= unchanging
+            is_prepared_from(item, known)
             and not (across_calls and _follows_sizes(item))
+            and results.isdisjoint(item.written)
         ):
+            known |= item.written
             before.append(item)
         else:
             rest.append(item)
     return before, rest
+
+
+def is_prepared_from(item: Item, unchanging: Set[Buffer]) -> TypeGuard[Launch]:
+    return isinstance(item, Launch) and item.prepares and set(item.buffers) - item.written <= unchanging
 
 
 def _follows_sizes(launch: Launch) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -13,10 +13,12 @@ from graphc.backends.script import Item, Launch, Repeat, StatusCheck, launches_i
 from graphc.graph.shapes import Shapes
 from graphc.graph.sizes import Shape, Size, hint, minimum
 from graphc.graph.variable import Variable
+from graphc.plan.edits import all_clear
 from graphc.plan.expr import Buffer
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
+from graphc.plan.inplace import Overwrites
 from graphc.plan.memory import arena_offsets
-from graphc.plan.steps import StepBuilder
+from graphc.plan.steps import LoweredStep, StepBuilder
 from graphc.runtime.executable import ALIGNMENT
 from graphc.runtime.program import ARENA, FIRST_INPUT, PREPARED, STATUS, STATUS_BYTES
 
@@ -72,10 +74,14 @@ def link(
     given = [*inputs, *(buffer for buffer, _ in outputs), *views]
     addresses: dict[Buffer, tuple[int, Size]] = {b: (FIRST_INPUT + i, 0) for i, b in enumerate(given)}
     addresses |= {buffer: (STATUS, STATUS_BYTES * i) for i, buffer in enumerate(status)}
-    prepared = [buffer for launch in prologue for buffer in launch.written]
+    in_calls = set(chain(*used))
+    prepared = [buffer for launch in prologue for buffer in launch.written if buffer in in_calls]
     offsets, prepared_bytes = arena_offsets([prepared], {}, ALIGNMENT)
     addresses |= {buffer: (PREPARED, offset) for buffer, offset in offsets.items()}
-    lifetimes = [[buffer for buffer in buffers if buffer not in addresses] for buffers in used]
+    lifetimes = [
+        [buffer for buffer in buffers if buffer not in addresses]
+        for buffers in (*(launch.buffers for launch in prologue), *used)
+    ]
     offsets, arena_bytes = arena_offsets(lifetimes, needed, ALIGNMENT)
     addresses |= {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
     source = generator.source([*counts, *(buffer.count for buffer in addresses)])
@@ -101,31 +107,33 @@ def assemble(
     outputs: Sequence[Variable],
     builder: StepBuilder,
     generator: Generator,
-    overwritten: Mapping[Variable, Variable],
-    unchanging: Collection[Variable],
+    overwrites: Overwrites,
     shown: Sequence[Buffer] = (),
 ) -> Assembly:
-    """`unchanging` leaves are mostly the same from call to call. `shown` are outputs too, and come first."""
+    """`shown` are outputs too, and come first."""
+    overwritten, leaves = overwrites.replaced, set(builder.unchanging)
     builder.buffers |= {new: builder.buffer(old) for new, old in overwritten.items()}
+    if overwritten and not generator.stops_at_checks:
+        builder.overwritten, builder.allowed = {*map(builder.buffer, overwritten)}, Buffer("int32", 1)
     steps = [builder.build(group) for group in groups]
-    weights = worth_keeping(buffer for x, buffer in builder.buffers.items() if x in unchanging)
-    scripts = [generator.script(step.kernels, weights) for step in steps]
-    inputs = [
-        x for x in builder.buffers if not x.owner
-    ]  # not sooner: a left operand is read as it is printed
-    checks = ([StatusCheck(step.failed)] if step.failed else [] for step in steps)
-    items = [item for pair in zip(scripts, checks, strict=True) for item in chain(*pair)]
-    prologue, items = hoisted(items, weights, across_calls=True)
-    # Steps that ran as one could not be timed apart.
-    whole = generator.script(builder.clock.start()) + items if builder.clock else generator.arranged(items)
-    checked = {step.failed: number for number, step in enumerate(steps) if step.failed}
+    weights = worth_keeping(buffer for x, buffer in builder.buffers.items() if x in leaves)
+    known = set(weights)
+    scripts = [generator.script(step.kernels, known) for step in steps]
+    # Not sooner: a left operand is read as it is printed.
+    inputs = [x for x in builder.buffers if not x.owner]
     results: list[tuple[Buffer, Shape]] = [(buffer, (buffer.count,)) for buffer in shown]
     results += [(builder.buffer(x), builder.shapes.of[x]) for x in outputs]
-    numbers = {variable: number for number, variable in enumerate(inputs)}
+    checked = {step.failed: number for number, step in enumerate(steps) if step.failed}
+    items = _in_order(steps, scripts, overwrites.early_checks)
+    if builder.allowed:
+        verdict = max((n + 1 for n, item in enumerate(items) if isinstance(item, StatusCheck)), default=0)
+        items[verdict:verdict] = generator.script(all_clear([*checked], builder.allowed))
+    prologue, items = hoisted(items, weights, across_calls=True, results={buffer for buffer, _ in results})
+    # Steps that ran as one could not be timed apart.
+    whole = generator.script(builder.clock.start()) + items if builder.clock else generator.arranged(items)
+    numbers, status = {x: n for n, x in enumerate(inputs)}, [*checked, *filter(None, [builder.allowed])]
     return Assembly(
-        link(
-            generator, whole, [*map(builder.buffer, inputs)], results, builder.counts(), [*checked], prologue
-        ),
+        link(generator, whole, [*map(builder.buffer, inputs)], results, builder.counts(), status, prologue),
         scripts,
         inputs,
         {x: buffer for x, buffer in builder.buffers.items() if x in builder.shapes.of},
@@ -133,6 +141,20 @@ def assemble(
         list(checked.values()),
         {n: numbers[overwritten[x]] for n, x in enumerate(outputs, len(shown)) if x in overwritten},
     )
+
+
+def _in_order(
+    steps: Sequence[LoweredStep], scripts: Sequence[Sequence[Item]], early: Mapping[Group, int]
+) -> list[Item]:
+    """Each step with its check. Those in `early` are checked after that many steps, and act in their turn."""
+    turns: list[list[Item]] = [[] for _ in range(2 * len(steps))]
+    for number, (step, script) in enumerate(zip(steps, scripts, strict=True)):
+        check = [StatusCheck(step.failed)] if step.failed else []
+        if step.group in early:
+            turns[2 * early[step.group]] += [*script[: len(step.checks)], *check]
+            script, check = script[len(step.checks) :], []
+        turns[2 * number + 1] += [*script, *check]
+    return list(chain(*turns))
 
 
 def _uses(

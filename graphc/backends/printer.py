@@ -26,6 +26,7 @@ from graphc.plan.expr import (
     Named,
     NotNegative,
     Store,
+    Tally,
     parts,
 )
 from graphc.plan.index import Axis, Computed, Index, Term
@@ -143,7 +144,8 @@ class Scope:
             target = f"{self.printer.pointer(store.buffer, write=True)}[{self.index(store.address)}]"
             condition = f"if ({self.value(store.when)}) " if store.when else ""
             value = self.value(store.value)
-            statement = f"atomicAdd(&{target}, {value});" if store.adds else f"{target} = {value};"
+            statement = f"{target} {'+=' if isinstance(store, Tally) else '='} {value};"
+            statement = f"atomicAdd(&{target}, {value});" if store.adds else statement
             lines.append((home, condition + statement))
         for home, line in lines:
             home.lines.append(line)

@@ -18,7 +18,7 @@ from graphc.graph.traversal import substitute, toposort
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import Elemwise, Pointwise
 from graphc.ops.matmul import MatMul
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
 from graphc.reports.description import title
 
 

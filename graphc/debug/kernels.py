@@ -12,7 +12,7 @@ from graphc.graph.sizes import Shape
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
 from graphc.ops.scan import Scan
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
 
 _FUSED_HINT = 'Mode(debug=True, without=["fusion"]) checks each node by itself.'
 

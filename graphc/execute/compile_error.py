@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphc.backends.linking import Assembly
 from graphc.graph.errors import CompileError
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
 from graphc.toolchain.failures import CompilerFailed
 
 

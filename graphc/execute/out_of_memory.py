@@ -13,7 +13,7 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.sizes import concrete, hint, product
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Variable
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
 from graphc.runtime.executable import DoesNotFit
 
 _LISTED = 8

@@ -24,7 +24,8 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.sizes import Family, Pattern, Size
 from graphc.graph.traversal import leaves as leaves_of
 from graphc.graph.variable import Constant, Variable
-from graphc.plan.fusion import Group, with_own_buffers
+from graphc.plan.fusion import with_own_buffers
+from graphc.plan.groups import Group
 from graphc.plan.inplace import in_place
 from graphc.plan.schedule import Schedule
 from graphc.plan.steps import StepBuilder
@@ -111,13 +112,12 @@ class Planner:
         if device:
             stored = {x for group in self.groups for x in group.writes}
             check_tensors(shapes, stored, device.name, device.capacity())
-        candidates = in_place(self.groups, self._replaced) if generator.stops_at_checks else {}
-        overwritten = {new: old for new, old in candidates.items() if shapes.of[new] == shapes.of[old]}
-        builder = StepBuilder(shapes, self.schedule, generator)
+        alike = {new: old for new, old in self._replaced.items() if shapes.of[new] == shapes.of[old]}
+        # A device that goes on after a failed check has to guard each write, which only edits are worth.
+        overwrites = in_place(self.groups, self.schedule.homes, alike, True, not generator.stops_at_checks)
+        builder = StepBuilder(shapes, self.schedule, generator, unchanging=set(self._unchanging))
         shown = self.probes.attach(builder) if device and self.probes else ()
-        assembly = assemble(
-            self.groups, self.outputs, builder, generator, overwritten, self._unchanging, shown
-        )
+        assembly = assemble(self.groups, self.outputs, builder, generator, overwrites, shown)
         return Planned(assembly, family, self.schedule.largest(shapes), generator.stops_at_checks)
 
     def assembly(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> Assembly:

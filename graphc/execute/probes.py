@@ -29,7 +29,8 @@ class Probes:
         self._steps = list(schedule.step_keys()) if setup.timed else []
         results = set(schedule.outputs)
         groups = schedule.groups if setup.mode.debug else ()
-        self._intermediates = [x for group in groups for x in group.writes if x not in results]
+        written = (x for group in groups for x in group.writes)
+        self._intermediates = [x for x in written if x not in results and x not in schedule.homes]
         self.count = len(self._intermediates) + bool(self._steps)
 
     def attach(self, builder: StepBuilder) -> list[Buffer]:

@@ -143,11 +143,13 @@ class SharedVariable(Variable):
         with self.lock:
             self.storage = Storage(array if borrow else np.array(array, order="C"), lent=borrow)
 
-    def claim(self, storage: Storage, reads: Mapping[Storage, int]) -> Storage:
-        """The value in host memory that the caller, who holds the lock and reads `storage`, may overwrite."""
+    def claim(
+        self, storage: Storage, reads: Mapping[Storage, int], place: str, copy: Callable[[Storage], Stored]
+    ) -> Storage:
+        """The value in `place` that the caller, who holds the lock and reads `storage`, may overwrite."""
         copies = storage.copies
-        if storage.lent or len(copies) > 1 or "host" not in copies or (reads and reads[storage] > 1):
-            storage = self.storage = Storage(np.array(storage.host(), order="C"))
+        if storage.lent or len(copies) > 1 or place not in copies or (reads and reads[storage] > 1):
+            storage = self.storage = Storage(copy(storage), place)
         storage.version = new_version()
         return storage
 

@@ -13,7 +13,7 @@ from graphc.ops.conv import Conv, ConvGradInput, ConvGradWeights
 from graphc.ops.matmul import MatMul
 from graphc.ops.pool import PoolOp
 from graphc.ops.scan import Scan
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
 from graphc.plan.lowering import PointwiseLowering, lowering_of
 from graphc.plan.schedule import Schedule, StepKey
 

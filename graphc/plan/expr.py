@@ -25,6 +25,7 @@ class Buffer:
     dtype: str
     count: Size
     aligned: bool = True  # to 16 bytes. A loop's view of a row may not be.
+    on_lines: bool = False  # it starts on a line of the cache, as a step's own scratch does
 
     @property
     def nbytes(self) -> Size:
@@ -179,6 +180,11 @@ class Store:
         return [self.address]
 
 
+@dataclass(eq=False)
+class Tally(Store):
+    """Adds `value` to a sum that many points share. `methods/sequels.py` gives their additions a fixed order."""
+
+
 Read: TypeAlias = Callable[[Position], Expr]
 Write: TypeAlias = Callable[[Position, Expr], Sequence[Store]]
 
@@ -242,6 +248,13 @@ def in_range(index: Index, extent: Size, low: bool = True, high: bool = True) ->
     return both(
         NotNegative("bool", index) if low and not index.at_least(0) else None,
         NotNegative("bool", index * -1 + (extent - 1)) if high and not index.below(extent) else None,
+    )
+
+
+def in_each_lane(condition: Expr | None, lanes: Axis) -> Expr | None:
+    """The same condition. GCC 12 leaves a loop scalar if it selects on one that is the same for every lane."""
+    return condition and in_range(
+        lanes.index - as_index(where(condition, integer(lanes.extent))), 0, low=False
     )
 
 

@@ -8,14 +8,14 @@ two passes:
 2. From the inputs on, a kept pointwise op joins the group that computes its input, if it reads exactly the
    element being computed there. This is how consumers reach epilogues. One that is made from scalars
    alone, such as a dropout mask, has no such input, so it waits and goes where its first reader goes.
+
+Both go element by element. joints.py then joins some of the groups.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from enum import Enum
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -24,7 +24,9 @@ from graphc.graph.traversal import postorder, toposort
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import Identity
+from graphc.ops.pool import PoolOp
 from graphc.ops.shape import Reshape
+from graphc.plan.groups import Apart, Group, Place
 from graphc.plan.lowering import Access, PointwiseLowering, TemplateLowering, lowering_of
 
 # These bound the depth of recursion in lowering, and keep a kernel within CUDA's 4 KB of arguments.
@@ -32,43 +34,6 @@ _DEEPEST = 32
 _MOST_INLINED = 64
 _LARGEST_GROUP = 192
 _LARGEST_FREE = 8
-
-
-class Apart(Enum):
-    """Why a value passes through memory, from the step that computes it to one that reads it."""
-
-    OFF = "fusion is turned off"
-    BOTH_ANCHORS = "each needs kernels of its own"
-    STORED = "the value has to be stored anyway, as a result or for the NaN guard"
-    SHARED = "the value has several readers, and each would compute it again"
-    REPEATED = "each element is read many times, and would be computed each time"
-    FREE_THERE = "the value costs less in the store of the product before it"
-    TOO_LARGE = "the kernel would be too large"
-    NO_HOOK = "the earlier step's kernels take no further work"
-    ELSEWHERE = "the reader needs other elements than the one just computed"
-    TOO_EARLY = "the reader also needs the result of a later step"
-    TAKEN = "the reader was fused with another of its inputs"
-
-
-class Place(NamedTuple):
-    """Where a value's elements lie in its group's loop: those of `root`, rearranged by `views`."""
-
-    root: Variable
-    views: tuple[Apply, ...] = ()
-
-
-@dataclass(eq=False)
-class Group:
-    """The nodes of one step."""
-
-    head: Apply  # its template op, or the pointwise op whose shape is looped over
-    rank: int  # in the order of running
-    members: dict[Apply, Place] = field(default_factory=dict)  # kept pointwise ops, each after those it reads
-    nodes: list[Apply] = field(default_factory=list)  # everything that it computes, inlined or not
-    # With its place, for what is read only at the element that is being computed there.
-    reads: dict[Variable, Place | None] = field(default_factory=dict)
-    writes: dict[Variable, None] = field(default_factory=dict)
-    apart: dict[Variable, Apart] = field(default_factory=dict)  # for what it reads from other groups
 
 
 class _Use(NamedTuple):
@@ -125,6 +90,7 @@ class _Graph:
         self._in_epilogue: set[Apply] = set()  # could be computed in the epilogue of a costly template op
         self._repeatable: set[Apply] = set()  # cheap all the way from the function's inputs
         self._free: dict[Apply, int] = {}  # made from sizes and scalar inputs by this many cheap nodes
+        self._by_rows: set[Apply] = set()  # made, element for element, from statistics of rows
         self._readers = Counter(x for node in nodes for x in node.op.reads(node))
         for node in nodes:
             self._classify(node)
@@ -145,10 +111,18 @@ class _Graph:
             self.level[node] = level + 1
             if lowering.costly:
                 self._in_epilogue.add(node)
+            if lowering.fold and 0 not in node.op.axes:  # type: ignore[attr-defined]
+                self._by_rows.add(node)
             return
+        if not isinstance(node.op, Reshape) and any(x.owner in self._by_rows for x, _ in edges):
+            self._by_rows.add(node)
         self.level[node] = level
         aligned = [x.owner for x, access in edges if x.owner and access in (Access.SAME, Access.REARRANGED)]
-        if any(source in self._in_epilogue and self.level[source] == level for source in aligned):
+        pooled = [node.inputs[0].owner] if isinstance(node.op, PoolOp) and node.op.tiles else []
+        if any(
+            source in self._in_epilogue and self.level[source] == level
+            for source in (*aligned, *filter(None, pooled))
+        ):
             self._in_epilogue.add(node)
         if level == 0 and lowering.cheap(node) and self._repeatable.issuperset(aligned):
             self._repeatable.add(node)
@@ -207,6 +181,15 @@ class _Graph:
         if len(uses) > 1:
             return None if self._is_shift(node) and not repeated else Apart.SHARED
         (use,) = uses
+        if (
+            node in self._by_rows
+            and use.route
+            and isinstance(use.route[-1].op, Reshape)
+            and self.is_formula(use.host)
+        ):
+            return (
+                Apart.ELSEWHERE
+            )  # so that the loop is over the rows, and what follows the reshape is its epilogue
         if node in self._in_epilogue:
             # A value leaves an epilogue as late and as narrow as it can: after the bias and the activation.
             narrows = itemsize(node.out.dtype) < max(itemsize(x.dtype) for x in node.inputs)

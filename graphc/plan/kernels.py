@@ -8,12 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from graphc.graph.sizes import Shape, Size, equal, product
 from graphc.graph.types import itemsize
 from graphc.ops.templated import LANGUAGES, Templated, Tensor
-from graphc.plan.expr import Buffer, Expr, Named, Span, Store, as_index, both, call, in_range, integer, where
+from graphc.plan.expr import (
+    Buffer,
+    Expr,
+    Named,
+    Span,
+    Store,
+    Tally,
+    as_index,
+    both,
+    call,
+    in_range,
+    integer,
+    where,
+)
 from graphc.plan.index import Axis, Index, Position
 
 
@@ -30,15 +43,21 @@ class Map:
         return self.span.axes
 
 
+class Sweep(NamedTuple):
+    """Stores at each point of a span along a row."""
+
+    span: Span
+    stores: Sequence[Store]
+
+
 @dataclass(frozen=True)
 class Rows:
-    """For each row: folds along it, then `stores`, then `element_stores` at each point of `span`."""
+    """For each row: folds along it, then `stores`, then the sweeps."""
 
     axes: Sequence[Axis]
     length: Size  # of the longest fold
     stores: Sequence[Store]
-    span: Span | None = None
-    element_stores: Sequence[Store] = ()
+    sweeps: Sequence[Sweep] = ()
 
 
 @dataclass(frozen=True)
@@ -56,21 +75,30 @@ class SplitK:
         return start, stop
 
 
+class Total(NamedTuple):
+    term: Expr
+    named: Named
+
+
 @dataclass(frozen=True)
 class Columns:
-    """A fold whose neighbouring results come from neighbouring addresses, like a sum over a batch."""
+    """Folds whose neighbouring results come from neighbouring addresses, like a sum over a batch."""
 
     kept: Span
     reduced: Span
     split_k: SplitK
     combine: str
-    body: Expr
-    total: Named
+    totals: Sequence[Total]
     stores: Sequence[Store]
+    alongside: Sequence[Store] = ()  # at the point of each term
 
     @property
     def axes(self) -> Sequence[Axis]:
         return self.kept.axes
+
+    def named(self, form: str) -> list[tuple[Named, str]]:
+        """Each total, with a template's variable for it."""
+        return [(total.named, form.format(number)) for number, total in enumerate(self.totals)]
 
 
 @dataclass(frozen=True)
@@ -115,6 +143,17 @@ class Factor:
         return where(inside, self.read(position, inside))
 
 
+class Window(NamedTuple):
+    """A run of neighbouring rows whose totals the stores see together, and the axis that counts such runs."""
+
+    axis: Axis
+    totals: Sequence[Named]
+
+    def named(self, form: str) -> list[tuple[Named, str]]:
+        """Each total, with a template's variable for it, from its place in the run."""
+        return [(total, form.format(number)) for number, total in enumerate(self.totals)]
+
+
 @dataclass(frozen=True)
 class Contraction:
     """`total = sum over depth of left * right`: a matrix product, or a convolution as an implicit one."""
@@ -129,6 +168,14 @@ class Contraction:
     total: Named
     stores: Sequence[Store]
     method: str = ""  # the algorithm that it is a part of, if not the plain one
+    side_by_side: bool = False  # the products are thin, so vectors should run along the batch
+    window: Window | None = None
+    tallies: Sequence[Tally] = ()  # each into a sum for its column and its band of rows, which starts at zero
+
+    @property
+    def seen(self) -> Window:
+        """What the stores are made from."""
+        return self.window or Window(self.row, [self.total])
 
     @property
     def axes(self) -> Sequence[Axis]:
@@ -154,6 +201,7 @@ class ScatterKernel:
     address: Index
     value: Expr
     add: bool
+    when: Expr | None = None  # the same for all
 
     @property
     def axes(self) -> Sequence[Axis]:
@@ -220,6 +268,7 @@ class LoopKernel:
     cursors: Sequence[Cursor]
     body: Sequence[Kernel]
     stop: Buffer | None
+    is_rare: bool = False  # it is mostly stopped before its first step
 
     @property
     def axes(self) -> Sequence[Axis]:
@@ -265,6 +314,17 @@ class Custom:
         return self.op.render(dialect, tensors(self.inputs, False), tensors(self.outputs, True))
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """A kernel that writes buffers of its own, and need not run again while what it reads stays the same."""
+
+    kernel: Kernel
+
+    @property
+    def axes(self) -> Sequence[Axis]:
+        return self.kernel.axes
+
+
 class Native:
     """The base of the kinds that only one back end has."""
 
@@ -274,7 +334,17 @@ class Native:
 
 
 Kernel: TypeAlias = (
-    Map | Rows | Columns | Running | Contraction | ScatterKernel | Lattice | LoopKernel | Custom | Native
+    Map
+    | Rows
+    | Columns
+    | Running
+    | Contraction
+    | ScatterKernel
+    | Lattice
+    | LoopKernel
+    | Custom
+    | Prepared
+    | Native
 )
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 
 from graphc.graph.sizes import (
     Shape,
     Size,
     atomic,
     ceil_div,
+    divide_exactly,
     equal,
     maximum,
     minimum,
@@ -23,14 +25,16 @@ from graphc.plan.expr import (
     NotNegative,
     Span,
     Store,
+    Tally,
     as_index,
     flat_axis,
     integer,
     walk,
 )
-from graphc.plan.index import Axis, Division, Index, Position, as_if_fixed, probed
+from graphc.plan.index import Axis, Division, Index, Position, as_if_fixed, flatten, probed
 from graphc.plan.kernels import Kernel, LoopKernel, Map, SplitK
 
+_SHORT = 8  # elements, under which an inner loop costs more than a division
 _FAR = 64  # elements between neighbouring loads, from which a loop is worth blocking
 
 
@@ -44,6 +48,9 @@ class Parallelism:
     tiles: int  # tasks, for a contraction
     tile: int  # about the side of a contraction's output tile
     depth: int  # the least worth a tile of its own
+    tally_rows: int  # of a contraction, that one worker sums down for its epilogue
+    windows: Container[int]  # the counts of a contraction's rows that its epilogue can see together
+    vector_bytes: int = 0  # of a contraction that has a group in each lane, if there is such a kernel
     pieces: int = 1  # the most launches that one map is worth cutting into
 
 
@@ -99,6 +106,11 @@ class Probe:
         along = dict(zip(axes, outer_position + inner_position, strict=True))
         return Span((outer,) if split else (), inner), along
 
+    def divides(self, axes: Sequence[int]) -> bool:
+        """Whether an address takes one of them apart. Not if there are tallies, whose order must not depend on that."""
+        is_divided = any(self._axes[axis] in self._divided for axis in axes)
+        return is_divided and not any(isinstance(item, Tally) for item in self._items)
+
     def _one_run(self, outer: Axis, inner: Axis) -> bool:
         if outer in self._divided or inner in self._divided:
             return False
@@ -121,8 +133,51 @@ class Probe:
         return tuple(along.get(axis, Index()) for axis in range(len(self.shape)))
 
 
+def refined(
+    shape: Shape, stores: Callable[[Position], Sequence[Store]], least: int = 2
+) -> tuple[Shape, Callable[[Position], Position]]:
+    """Axes that a reshape merged are taken apart again: the finer shape, and the way back from it."""
+    pieces: list[list[Size]] = [[size] for size in shape]
+
+    def whole(at: Position) -> Position:
+        rest = iter(at)
+        return tuple(flatten(list(islice(rest, len(sizes))), tuple(sizes)) for sizes in pieces)
+
+    while True:
+        places = {Axis("piece", size): (sizes, i) for sizes in pieces for i, size in enumerate(sizes)}
+        items = walk(stores(whole(tuple(axis.index for axis in places))))
+        terms = (
+            term
+            for item in items
+            for index in item.indices()
+            for part in index.nested()
+            for term in part.terms
+        )
+        splits = (
+            (places[axis], outer, term.by)
+            for term in terms
+            if isinstance(term, Division) and not (isinstance(term.by, int) and term.by < least)
+            for axis in places
+            if term.of == axis.index and (outer := divide_exactly(axis.extent, term.by)) not in (None, 1)
+        )
+        if not (split := next(splits, None)):
+            return tuple(axis.extent for axis in places), whole
+        (sizes, i), outer, inner = split
+        sizes[i : i + 1] = [outer or 0, inner]
+
+
 def map_kernel(shape: Shape, order: Sequence[int], stores: Callable[[Position], Sequence[Store]]) -> Map:
     probe = Probe(shape, stores)
+    if probe.divides([axis for axis in order if shape[axis] != 1][-1:]):
+        back, given = list(map(list(order).index, range(len(shape)))), stores
+        fine, whole = refined(
+            tuple(shape[a] for a in order), lambda at: given(tuple(at[a] for a in back)), _SHORT
+        )
+
+        def stores(at: Position) -> Sequence[Store]:
+            return given(tuple(map(whole(at).__getitem__, back)))
+
+        probe, order = Probe(fine, stores), range(len(fine))
     span, along = probe.span("i", order)
     made = stores(probe.position(along))
     steps = (x.address.terms.get(span.inner, 0) for x in walk(made) if isinstance(x, Load))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from graphc.graph.sizes import Shape, Size
 from graphc.graph.variable import Variable
 from graphc.ops.shape import DimShuffle
-from graphc.plan.expr import Buffer, Call, Expr, Load, Named, Store, Write, both, cast
+from graphc.plan.expr import Buffer, Call, Expr, Load, Named, Store, both, cast
 from graphc.plan.index import Axis, Index, Position, flatten, probed
+from graphc.plan.kernels import Kernel
 from graphc.plan.loops import Probe, by_stride
 from graphc.plan.substitution import substituted
 
@@ -62,17 +63,22 @@ class BiasEpilogue(NamedTuple):
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What becomes of a result: `body` holds all that was fused behind it, for the `total` at `axes`."""
+    """What becomes of a result: `body` holds all that was fused behind it, for the `totals` at `axes`.
+
+    There is one total, but for sums that are taken together and for the cells of a pooling window.
+    """
 
     axes: Sequence[Axis]
-    total: Named
+    totals: Sequence[Named]
     body: Sequence[Store]
     order: Sequence[int]  # of the axes, in which the plan would like them visited
 
     @classmethod
-    def of(cls, write: Write, shape: Shape, order: Sequence[int], dtype: str) -> Epilogue:
-        (axes, at), total = probed(shape), Named(dtype)
-        return cls(axes, total, write(at, total), order)
+    def of(
+        cls, write: Callable[..., Sequence[Store]], shape: Shape, order: Sequence[int], *dtypes: str
+    ) -> Epilogue:
+        (axes, at), totals = probed(shape), list(map(Named, dtypes))
+        return cls(axes, totals, write(at, *totals), order)
 
     @property
     def shape(self) -> Shape:
@@ -80,16 +86,16 @@ class Epilogue:
 
     @property
     def dtype(self) -> str:
-        return self.total.dtype
+        return self.totals[0].dtype
 
     @property
     def adds(self) -> bool:
         """Atomically, so the parts of a split-K need no combining."""
         return any(store.adds for store in self.body)
 
-    def stores(self, at: Position, value: Expr) -> list[Store]:
-        axes = dict(zip(self.axes, at, strict=True))
-        return substituted(self.body, axes, {self.total: cast(value, self.dtype)})
+    def stores(self, at: Position, *values: Expr) -> list[Store]:
+        totals = {total: cast(value, total.dtype) for total, value in zip(self.totals, values, strict=True)}
+        return substituted(self.body, dict(zip(self.axes, at, strict=True)), totals)
 
     @cached_property
     def stored_order(self) -> list[int]:
@@ -102,7 +108,33 @@ class Epilogue:
         if others or not is_dense(store, at, self.shape, order):
             return None
         match store.value:
-            case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]) if x is self.total:
+            case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]) if (
+                x in self.totals
+            ):
                 is_vector = is_dense(load, (at[inner],), (self.shape[inner],), None)
                 return BiasEpilogue(store.buffer, load.buffer) if is_vector else None
-        return BiasEpilogue(store.buffer, None) if store.value is self.total else None
+        return BiasEpilogue(store.buffer, None) if store.value in self.totals else None
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The epilogue of a convolution for each window of its maps. If a method applies it, the maps are not stored."""
+
+    window: tuple[int, ...]
+    epilogue: Epilogue
+    apart: Callable[[], Sequence[Kernel]]  # the same work, from stored maps
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Sums down a result's columns. Its epilogue holds a `Tally` into each of `buffers`."""
+
+    buffers: Sequence[Buffer]
+    tallies: Callable[
+        [Mapping[Variable, Expr], Position], Sequence[Store]
+    ]  # from what the epilogue has computed
+    finish: Callable[..., Sequence[Store]]  # of a column and its totals
+    apart: Callable[[], Sequence[Kernel]]  # the same work, from the stored result
+
+
+Sequel: TypeAlias = Pooling | Sums

@@ -10,12 +10,12 @@ from graphc.graph.sizes import Shape, Size, atomic, equal
 from graphc.graph.tape import nearby_values
 from graphc.graph.types import FLOATS
 from graphc.ops.conv import Geometry
-from graphc.plan.expr import Buffer, Read, Write
-from graphc.plan.index import Axis
+from graphc.plan.expr import Buffer, Expr, Write
+from graphc.plan.index import Axis, Position
 from graphc.plan.kernels import Kernel, LoopKernel, is_empty
 from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism
-from graphc.plan.operands import Epilogue, Operand
+from graphc.plan.operands import Epilogue, Operand, Sequel
 
 Copies = dict[Hashable, Buffer]  # of operands, which later problems of the same segment or loop body may use
 
@@ -26,6 +26,7 @@ class Problem:
 
     epilogue: Epilogue
     parallelism: Parallelism
+    sequel: Sequel | None = None
 
     @property
     def shape(self) -> Shape:
@@ -36,16 +37,16 @@ class Problem:
         return self.epilogue.dtype
 
     def storing(self, write: Write, shape: Shape | None = None) -> Self:
-        """The same problem, with another epilogue."""
+        """The same problem, with another epilogue and no sequel."""
         shape = self.shape if shape is None else shape
-        return replace(self, epilogue=Epilogue.of(write, shape, self.epilogue.order, self.dtype))
+        return replace(self, epilogue=Epilogue.of(write, shape, self.epilogue.order, self.dtype), sequel=None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReductionProblem(Problem):
-    """What `read` gives at each position in `extents`, combined over `axes`."""
+    """The terms at each position in `extents`, each combined over `axes`."""
 
-    read: Read
+    terms: Callable[[Position], Sequence[Expr]]
     extents: Shape
     order: Sequence[int]  # in which to visit them, if memory does not say
     axes: Sequence[int]
@@ -71,6 +72,7 @@ class ProductProblem(Problem):
     left: Operand
     right: Operand
     copies: Copies
+    unchanging: Sequence[bool] = ()  # whether each operand is mostly the same from call to call
 
     @property
     def result_order(self) -> tuple[int, ...]:
@@ -93,6 +95,10 @@ class ConvProblem(ProductProblem):
     @property
     def kernel(self) -> Shape:
         return {"forward": self.right.shape, "images": self.left.shape, "weights": self.shape}[self.kind][2:]
+
+    @property
+    def has_unchanging_filters(self) -> bool:
+        return self.kind != "weights" and any(self.unchanging[self.kind == "forward" :][:1])
 
     @property
     def windowed(self) -> Operand:

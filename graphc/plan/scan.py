@@ -11,6 +11,7 @@ from graphc.graph.variable import Variable
 from graphc.ops.scan import Scan
 from graphc.plan.expr import Buffer, Literal, Load, Store, as_index, call, integer
 from graphc.plan.index import Axis, Index, Position, flatten
+from graphc.plan.inplace import in_place
 from graphc.plan.kernels import Cursor, Kernel, LoopKernel
 from graphc.plan.loops import map_kernel, once
 from graphc.plan.lowering import Access, Site
@@ -44,6 +45,8 @@ class _Lowering:
         for parameter, x in zip((*op.elements, *op.invariants), (*sequences, *invariants), strict=True):
             if parameter in op.read_parameters and parameter not in op.sizes:
                 self._point(parameter, x)
+        replaced = dict(zip(next_states, op.states, strict=True))
+        self._edited = in_place(self.body.groups, self.body.homes, replaced, False, only_edits=True).replaced
         pairs = list(map(self._alternate, op.states, next_states, initial))
         for row, stack, kept in zip(rows, op.split_outputs(site.node.outputs).stacks, op.kept, strict=True):
             # Rows that are not kept all go to the first place, until the first kept one does.
@@ -69,8 +72,12 @@ class _Lowering:
         )
         last = as_index(call("and", taken, integer(1)), 2)
         after = [
-            map_kernel(x.shape, range(len(x.shape)), partial(self._final, number, pair, x, last))
-            for number, (pair, x) in enumerate(zip(pairs, initial, strict=True))
+            map_kernel(
+                x.shape,
+                range(len(x.shape)),
+                partial(self._final, number, pair, x, Index() if new in self._edited else last),
+            )
+            for number, (pair, x, new) in enumerate(zip(pairs, initial, next_states, strict=True))
         ]
         return [*self.before, loop, *(kernel for kernel in after if kernel.stores)]
 
@@ -81,7 +88,11 @@ class _Lowering:
         self.cursors.append(Cursor(view, *stored))
 
     def _alternate(self, state: Variable, next_state: Variable, initial: Operand) -> Buffer:
-        """Two places for a state, which swap their roles at each step."""
+        """Two places for a state, which swap their roles at each step; or one, if a step only edits it."""
+        if next_state in self._edited:
+            self.inner.buffers[next_state] = view = self.inner.buffer(state)
+            self.cursors.append(Cursor(view, only := self._copy(initial), 0, view.count, 0, 1))
+            return only
         pair = self._copy(initial, places=2)
         for shift, variable in enumerate((state, next_state)):
             self.cursors.append(

@@ -13,8 +13,11 @@ from graphc.graph.traversal import toposort
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.scan import Scan
-from graphc.plan.fusion import Group, fuse, with_own_buffers
+from graphc.plan.fusion import fuse, with_own_buffers
+from graphc.plan.groups import Group
 from graphc.plan.guard import Watch
+from graphc.plan.homes import find_homes
+from graphc.plan.joints import Steps, join_across_elements
 from graphc.plan.layout import Layout
 from graphc.plan.target import Options
 
@@ -32,8 +35,12 @@ class Schedule:
         self.outputs, self._options = outputs, options
         self.watch = Watch(outputs, options.faults, inputs)
         stored = dict.fromkeys([*outputs, *(x for x in self.watch.faults if x.owner)])
-        self.groups = fuse(list(stored), sizes, options.fusion)
+        steps = Steps(fuse(list(stored), sizes, options.fusion), stored)
         self.layout = Layout(toposort(outputs), outputs)
+        if options.fusion:
+            join_across_elements(steps)
+        self.homes = find_homes(steps, self.layout) if options.fusion else {}
+        self.groups = list(steps)
 
     def body(self, loop: Apply) -> Body:
         """Kept on the op, so that it is made once and lives as long."""

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from graphc.graph.shapes import Shapes
-from graphc.graph.sizes import Size, equal, product
-from graphc.graph.variable import Apply, Constant, Variable
-from graphc.ops.indexing import SetSlice
+from graphc.graph.sizes import Size, product
+from graphc.graph.variable import Constant, Variable
+from graphc.ops.indexing import Scatter, SetSlice
+from graphc.ops.shape import Join
+from graphc.plan import joint_steps
 from graphc.plan.clock import Clock
-from graphc.plan.expr import Buffer, Expr, Literal, Load, Store, cast, integer
-from graphc.plan.fusion import Group, Place
+from graphc.plan.edits import edit_kernels, only_if
+from graphc.plan.expr import Buffer, Expr, Load, Store
+from graphc.plan.groups import Group, Joint
 from graphc.plan.guard import guard_kernel
-from graphc.plan.index import Position, flatten
-from graphc.plan.kernels import Kernel, is_empty
+from graphc.plan.index import Index, Position, flatten
+from graphc.plan.inplace import edit_of, sources
+from graphc.plan.kernels import Kernel, Prepared, is_empty
 from graphc.plan.layout import Layout
 from graphc.plan.loops import map_kernel, piecewise
 from graphc.plan.lowering import PointwiseLowering, Site, TemplateLowering, lowering_of
-from graphc.plan.operands import Operand
-from graphc.plan.problems import Backend, Copies
+from graphc.plan.lowering.indexing import index_check
+from graphc.plan.methods.sequels import completed
+from graphc.plan.operands import Sequel, Sums
+from graphc.plan.problems import Backend, Copies, choose
+from graphc.plan.reading import Reader
 from graphc.plan.schedule import Schedule
 
 
@@ -29,6 +35,7 @@ class LoweredStep:
     group: Group
     kernels: list[Kernel]
     failed: Buffer | None  # set by a kernel that meets an index or a label out of range, or a NaN under guard
+    checks: Sequence[Kernel] = ()  # the first of its kernels, if they alone can fail, and could run sooner
 
 
 @dataclass
@@ -41,6 +48,11 @@ class StepBuilder:
     bodies: list[StepBuilder] = field(default_factory=list)
     clock: Clock | None = None
     copies: Copies = field(default_factory=dict)
+    unchanging: set[Variable] = field(default_factory=set)  # mostly the same from call to call
+    overwritten: Collection[
+        Buffer
+    ] = ()  # leaves' buffers, which a device may write to only if `allowed` is set
+    allowed: Buffer | None = None
     _tested: set[Variable] = field(default_factory=set)
 
     @property
@@ -48,6 +60,9 @@ class StepBuilder:
         return self.schedule.layout
 
     def buffer(self, variable: Variable) -> Buffer:
+        """The one that holds it; and perhaps more, if it has a home."""
+        while home := self.schedule.homes.get(variable):
+            variable = home.out
         if isinstance(variable, Constant) and self.around:
             return self.around.builder.buffer(variable)
         if variable not in self.buffers:
@@ -55,114 +70,108 @@ class StepBuilder:
             self.buffers[variable] = Buffer(variable.dtype, product(shape))
         return self.buffers[variable]
 
+    def place(self, variable: Variable, at: Position) -> tuple[Buffer, Index]:
+        while home := self.schedule.homes.get(variable):
+            if isinstance(home.op, Join):
+                axis, before = home.op.axis, home.inputs[: home.inputs.index(variable)]
+                at = (*at[:axis], at[axis] + sum(self.shapes.of[x][axis] for x in before), *at[axis + 1 :])
+            variable = home.out
+        return self.buffer(variable), flatten(at, self.shapes.of[variable], self.layout.stored(variable))
+
     def counts(self) -> list[Size]:
         """The elements in each tensor, whether it is stored or not."""
         counts = map(product, dict.fromkeys(self.shapes.of.values()))
         return [*counts, *(count for body in self.bodies for count in body.counts())]
 
     def build(self, group: Group) -> LoweredStep:
-        head, lowering = group.head, lowering_of(group.head.op)
-        faults, failed = self.schedule.watch.faults, None
+        lowering, faults, failed = lowering_of(group.head.op), self.schedule.watch.faults, None
         watched = [x for x in (*group.reads, *group.writes) if x in faults and x not in self._tested]
         if watched or (isinstance(lowering, TemplateLowering) and lowering.checks_data):
             failed = self.around.failed if self.around else Buffer("int32", 1)
-        kernels: Sequence[Kernel]
-        if isinstance(lowering, PointwiseLowering):
-            shape, order = self.shapes.of[head.out], self.layout.preferred(head.out)
-            stores = partial(self._stores, group, head.out, value=None)
-            most = self.backend.parallelism.pieces
-            sliced = most > 1 and any(isinstance(node.op, SetSlice) for node in group.nodes)
-            kernels = piecewise(shape, order, stores, most) if sliced else [map_kernel(shape, order, stores)]
-        else:
-            site = Site(
-                node=head,
-                builder=self,
-                inputs=_Reader(self, group).operands(head, None),
-                shape=self.shapes.of[head.out],
-                order=self.layout.preferred(head.out),
-                dtype=head.out.dtype,
-                device=self.backend.parallelism,
-                store=lambda at, value, output=0: self._stores(group, head.outputs[output], at, value),
-                failed=failed,
-            )
-            kernels = lowering.kernels(head.op, site)
+        checks = index_check(self._site(group, failed)) if isinstance(group.head.op, Scatter) else []
+        kernels = [*checks, *self.kernels(group, failed)]
+        if self._is_unchanging(group):
+            self.unchanging.update(group.writes)
+            kernels = [Prepared(kernel) for kernel in kernels if not is_empty(kernel)]
         if failed:
             self._tested.update(watched)
-            kernels = [*kernels, *(guard_kernel(self.buffer(x), faults[x], failed) for x in watched)]
+            kernels += [guard_kernel(self.buffer(x), faults[x], failed) for x in watched]
         if self.clock:
-            kernels = [*kernels, self.clock.tick((self.around and self.around.node, group))]
-        return LoweredStep(group, [kernel for kernel in kernels if not is_empty(kernel)], failed)
+            kernels.append(self.clock.tick((self.around and self.around.node, group)))
+        return LoweredStep(group, [kernel for kernel in kernels if not is_empty(kernel)], failed, checks)
 
-    def _stores(self, group: Group, root: Variable, at: Position, value: Expr | None) -> list[Store]:
-        """The epilogue: from `root`'s element at a position, all of the group's elements there."""
-        reader = _Reader(self, group)
-        positions = {root: at}
-        if value:
-            reader.computed[root] = cast(value, root.dtype)
-        for node, place in group.members.items():
-            if place.root is root:
-                positions[node.out] = position = self._follow(place, at)
-                reader.computed[node.out] = reader.pointwise(node, position, None)
-        return [
-            Store(
-                self.buffer(v),
-                flatten(position, self.shapes.of[v], self.layout.stored(v)),
-                reader.computed[v],
-            )
-            for v, position in positions.items()
-            if v in group.writes
-        ]
+    def kernels(
+        self, group: Group, failed: Buffer | None = None, sequel: Sequel | None = None
+    ) -> list[Kernel]:
+        match group.joint, group.parts:
+            case Joint.ROWS, _:
+                return joint_steps.RowJoint(self, group).kernels()
+            case Joint.TOTALS, _:
+                return choose(self.backend.methods(joint_steps.totals_problem(self, group)))
+            case Joint.SUMS, [producer, totals]:
+                return self.kernels(producer, failed, joint_steps.sums_sequel(self, producer, totals))
+            case Joint.POOLING, [conv, pool] if pooling := joint_steps.pooling_sequel(self, conv, pool):
+                return self.kernels(conv, failed, pooling)
+            case Joint(), parts:
+                return [kernel for part in parts for kernel in self.kernels(part, failed)]
+        site, lowering = self._site(group, failed, sequel), lowering_of(group.head.op)
+        if (edit := edit_of(group)) and not sequel and self._is_in_place(edit.base, group.head.out):
+            kernels = edit_kernels(edit, site, Reader(self, group))
+            if self.allowed and self.buffer(edit.base) in self.overwritten:
+                return [only_if(Load("int32", self.allowed, Index()), kernel) for kernel in kernels]
+            return kernels
+        if isinstance(lowering, TemplateLowering):
+            return completed(lowering.kernels(group.head.op, site), sequel, site.device)
 
-    def _follow(self, place: Place, position: Position) -> Position:
-        for view in place.views:
-            lowering = lowering_of(view.op)
-            assert isinstance(lowering, PointwiseLowering) and lowering.forward
-            position = lowering.forward(
-                view.op, position, self.shapes.of[view.inputs[0]], self.shapes.of[view.out]
-            )
-        return position
+        def stores(at: Position) -> list[Store]:
+            return site.store(at, None)
 
+        if (
+            site.device.pieces > 1
+            and not sequel
+            and any(isinstance(node.op, SetSlice) for node in group.nodes)
+        ):
+            return [*piecewise(site.shape, site.order, stores, site.device.pieces)]
+        return completed([map_kernel(site.shape, site.order, stores)], sequel, site.device)
 
-class _Reader:
-    """The prologue: an element of any variable, from memory or from the pointwise ops inlined in a group."""
+    def _is_in_place(self, base: Variable, result: Variable) -> bool:
+        home = self.schedule.homes.get(base)
+        return home is result.owner if home else self.buffer(base) is self.buffer(result)
 
-    def __init__(self, builder: StepBuilder, group: Group) -> None:
-        self.builder, self.group = builder, group
-        # Fusion made sure that these are read at the loop's position.
-        self.computed: dict[Variable, Expr] = {}
-        self._seen: dict[tuple[Variable, Position, Expr | None], Expr] = {}
+    def _site(self, group: Group, failed: Buffer | None, sequel: Sequel | None = None) -> Site:
+        head = group.head
 
-    def read(self, variable: Variable, position: Position, guard: Expr | None) -> Expr:
-        if variable in self.computed:
-            return self.computed[variable]
-        key = (variable, position, guard)
-        if key not in self._seen:
-            self._seen[key] = self._read(variable, position, guard)
-        return self._seen[key]
+        def store(at: Position, value: Expr | None, output: int = 0) -> list[Store]:
+            stores = (reader := Reader(self, group)).stores(group, head.outputs[output], at, value)
+            return [*stores, *sequel.tallies(reader.computed, at)] if isinstance(sequel, Sums) else stores
 
-    def _read(self, variable: Variable, position: Position, guard: Expr | None) -> Expr:
-        shapes, dtype = self.builder.shapes, variable.dtype
-        shape = shapes.of[variable]
-        if isinstance(variable, Constant) and variable.data.size == 1:
-            return Literal(dtype, variable.data.item())
-        if variable in shapes.sizes:
-            return cast(integer(shapes.sizes[variable]), dtype)
-        if equal(product(shape), 0):
-            return Literal(dtype, 0)
-        if variable.owner and variable not in self.group.reads:
-            return self.pointwise(variable.owner, position, guard)
-        address = flatten(position, shape, self.builder.layout.stored(variable))
-        return Load(dtype, self.builder.buffer(variable), address, guard if position else None)
+        return Site(
+            node=head,
+            builder=self,
+            inputs=Reader(self, group).operands(head),
+            shape=self.shapes.of[head.out],
+            order=self.layout.preferred(head.out),
+            dtype=head.out.dtype,
+            device=self.backend.parallelism,
+            store=store,
+            failed=failed,
+            sequel=sequel,
+            unchanging=[self._follows_from(x, group) for x in head.inputs[:2]] if self.unchanging else [],
+        )
 
-    def pointwise(self, node: Apply, position: Position, guard: Expr | None) -> Expr:
-        lowering = lowering_of(node.op)
-        assert not isinstance(lowering, TemplateLowering)
-        shape = self.builder.shapes.of[node.out]
-        return cast(lowering.element(node.op, position, shape, *self.operands(node, guard)), node.out.dtype)
+    def _follows_from(self, x: Variable, group: Group) -> bool:
+        return bool(read := sources(group, [x])) and read <= self.unchanging
 
-    def operands(self, node: Apply, guard: Expr | None) -> list[Operand]:
-        shapes, layout = self.builder.shapes, self.builder.layout
-        return [
-            Operand(x, shapes.of[x], layout.preferred(x), shapes.sizes.get(x), self.read, guard)
-            for x in node.inputs
-        ]
+    def _is_unchanging(self, group: Group) -> bool:
+        """Whether it only works on weights, as batch norm's scale does, and is worth keeping between calls."""
+        if group.joint or not isinstance(lowering_of(group.head.op), PointwiseLowering):
+            return False
+        homes, outputs = self.schedule.homes, self.schedule.outputs
+        if (
+            not group.reads.keys() <= self.unchanging
+            or any(isinstance(node.op, SetSlice) for node in group.nodes)
+            or any(x in homes or x in outputs for x in group.writes)
+        ):
+            return False
+        count = product(self.shapes.of[group.head.out])
+        return any(count == product(self.shapes.of[x]) for x in group.reads if not all(x.broadcastable))

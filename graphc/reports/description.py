@@ -25,7 +25,7 @@ from graphc.ops.python import Performed
 from graphc.ops.scan import Scan
 from graphc.plan.cost import costliest
 from graphc.plan.expr import Buffer
-from graphc.plan.fusion import Group
+from graphc.plan.groups import Group
 from graphc.plan.layout import Layout
 from graphc.plan.schedule import Schedule
 from graphc.reports.plan import Plan, Step

@@ -4,7 +4,7 @@ No rule removes a NaN or an infinity that the exact mathematics would have, so t
 `0 * x` rule. None needs to keep a shape error either: shapes are checked on the graph as written.
 """
 
-from graphc.rewrite import algebra, cross_entropy, fold, ordering, pooling, stability
+from graphc.rewrite import algebra, cross_entropy, fold, moments, ordering, pooling, stability
 from graphc.rewrite.clamps import DIFFERENTIATE
 from graphc.rewrite.pipeline import GUESSES, Pipeline, optional_names
 from graphc.rewrite.stages import STABILISE, STAGES
@@ -18,6 +18,7 @@ __all__ = [
     "algebra",
     "cross_entropy",
     "fold",
+    "moments",
     "optional_names",
     "ordering",
     "pooling",

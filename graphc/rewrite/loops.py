@@ -1,19 +1,24 @@
-"""Dropping what nothing reads of a loop: whole outputs, and all but the last rows of a stack."""
+"""Dropping what nothing reads of a loop, and keeping its steps from touching more of a state than they change."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from graphc.graph.evaluate import needs_values
 from graphc.graph.origin import inherit
+from graphc.graph.patterns import uniform_value
 from graphc.graph.traversal import postorder, toposort
 from graphc.graph.variable import Apply, Variable
-from graphc.ops.indexing import Slice
-from graphc.ops.loop import Loop
+from graphc.ops.indexing import Scatter, SetSlice, Slice
+from graphc.ops.loop import Loop, taken
+from graphc.ops.scalar import add
 from graphc.ops.scan import Scan, Taken
+from graphc.ops.shape import Alloc, rebroadcast, restore_axes
 
 _Readers = Mapping[Variable, Sequence[Apply | None]]  # None stands for the caller
+_EDITS = SetSlice | Scatter
 
 
 def trim_loops(outputs: Sequence[Variable], on_host: bool) -> list[Variable]:
@@ -108,5 +113,44 @@ def _closed(node: Apply, loop: Loop, new: Mapping[Variable, Variable]) -> dict[V
     loop.sequences = {p: new[x] for p, x in loop.sequences.items() if p in used or node.op.on_host}
     loop.states = {p: state._replace(initial=new[state.initial]) for p, state in loop.states.items()}
     loop.invariants = {p: new[x] for p, x in loop.invariants.items()}
+    # A copy of an edited state at each step would cost more than the step. Its last row is the final state.
+    edited = (
+        p for p, state in loop.states.items() if state.next.owner and isinstance(state.next.owner.op, _EDITS)
+    )
+    last = {
+        loop.states[p].next: p
+        for p in edited
+        if loop.rows.get(loop.states[p].next) == 1 and not (loop.stop or node.op.on_host)
+    }
+    loop.rows = {row: kept for row, kept in loop.rows.items() if row not in last}
     with inherit(node.origin):
-        return loop.close().standing_for(node)
+        results = loop.close()
+        for row, state in last.items():
+            stack = rebroadcast(restore_axes(results.final[state], [0]), (False, *row.broadcastable))
+            results.stacks[row] = taken(stack, loop.steps)
+        return results.standing_for(node)
+
+
+def accumulate_in_place(op: Scan) -> list[Variable]:
+    """The body's results, where a state that gains a few elements among zeros has just those added to it."""
+
+    def added(total: Variable, term: Variable) -> Variable | None:
+        node = term.owner
+        if not node or term.type != total.type:
+            return None
+        if node.op == add:
+            first = added(total, node.inputs[0])
+            return first and added(first, node.inputs[1])
+        if not (isinstance(node.op, _EDITS) and (node.op.add or isinstance(node.op, SetSlice))):
+            return None
+        zeros = node.inputs[0].owner
+        if not (zeros and isinstance(zeros.op, Alloc) and uniform_value(zeros.inputs[0]) == 0):
+            return None
+        with inherit(node.origin):
+            return replace(node.op, add=True)(total, *node.inputs[1:])
+
+    results = list(op.results)
+    for number, (state, new) in enumerate(zip(op.states, op.next_states, strict=True)):
+        if new.owner and new.owner.op == add and state in (terms := new.owner.inputs):
+            results[number] = added(state, terms[terms[0] is state]) or new
+    return results

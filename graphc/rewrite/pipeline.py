@@ -13,11 +13,11 @@ from graphc.graph.variable import Apply, Variable
 from graphc.ops.scan import Scan
 from graphc.rewrite.batching import batch_products
 from graphc.rewrite.branches import close_branches
-from graphc.rewrite.loops import trim_loops
+from graphc.rewrite.loops import accumulate_in_place, trim_loops
 from graphc.rewrite.stages import FOLD, MERGE, SIMPLIFY, STABILISE, STAGES
 from graphc.rewrite.transposes import cancel_transposes
 
-_PASSES = ("trim_loops", "batch_products", "cancel_transposes", "drop_unused_outputs")
+_PASSES = ("trim_loops", "batch_products", "accumulate_in_place", "cancel_transposes", "drop_unused_outputs")
 GUESSES = ("batch_products", "assume_no_stretch")  # they suit most sizes, and a call with others does without
 _Pass = Callable[[Sequence[Variable]], Sequence[Variable]]
 
@@ -91,7 +91,8 @@ class Pipeline:
         if not isinstance(op := node.op, Scan):
             return node.outputs
         inner = replace(self, log=[])
-        next_states, rows, _ = op.split_outputs(results := inner.optimise(op.results))
+        body = inner._pass("loops", "accumulate_in_place", lambda _: accumulate_in_place(op), op.results)
+        next_states, rows, _ = op.split_outputs(results := inner.optimise(body))
         stop = tuple(results[len(next_states) + len(rows) :])
         better = replace(op, next_states=tuple(next_states), rows=tuple(rows), stop=stop)
         after = Apply(better, node.inputs, [x.type for x in node.outputs], node.origin).outputs

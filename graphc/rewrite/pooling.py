@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphc.graph.op import Op
 from graphc.graph.patterns import Node
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.pool import MaxPool, MaxPoolGrad, PoolOp, SumPool, SumPoolGrad, Windows
+from graphc.ops.scalar import rectify, rectify_grad, relu, relu_grad, relu_mask
 from graphc.ops.shape import sizes_of
-from graphc.ops.switches import FirstMaxPool, Switches, Unpool
+from graphc.ops.switches import FirstMaxPool, Switches, Ties, Unpool, UnpoolTies
 from graphc.rewrite.stages import SPECIALISE
 
 _MOST_CELLS = 16  # that one result reads. From there on, a pass for each axis is quicker.
@@ -50,7 +52,7 @@ def pool_each_axis(node: Apply, x: Variable) -> Variable | None:
     """Equal up to rounding."""
     if not (parts := _separable(node)):
         return None
-    first, rest = (replace(node.op, windows=windows) for windows in parts)  # type: ignore[call-arg]
+    first, rest = (replace(node.op, windows=windows) for windows in parts)
     return rest(first(x))
 
 
@@ -90,3 +92,62 @@ def unpool_each_axis(node: Apply) -> Variable | None:
     first = FirstMaxPool(parts[0]).apply(x)
     rest = FirstMaxPool(parts[1]).apply(first.out)
     return first.op.grad(first, *rest.op.grad(rest, g))[0]
+
+
+_TILES = Windows((2, 2), (2, 2), (0, 0), True)
+
+
+def _gradient_example(x: Variable, pool: type[MaxPool], activation: Op | None = None) -> Variable:
+    pooled = pool(_TILES).apply(active := activation(x) if activation else x)
+    (g,) = pooled.op.grad(pooled, pooled.out)
+    assert g
+    return activation.grad(active.owner, g)[0] if activation and active.owner else g  # type: ignore[return-value]
+
+
+@SPECIALISE.rule(Node(MaxPool, Node(relu, "x", bind="active")), example=lambda x: MaxPool(_TILES)(relu(x)))
+@SPECIALISE.rule(
+    Node(MaxPool, Node(rectify, "x", bind="active")), example=lambda x: MaxPool(_TILES)(rectify(x))
+)
+def rectify_after_pooling(node: Apply, x: Variable, active: Apply) -> Variable:
+    """Exact, but for the sign of a zero."""
+    return active.op(node.op(x))
+
+
+@SPECIALISE.rule(
+    Node(rectify_grad, Node(Unpool, bind="unpool"), Node(rectify, "x")),
+    example=lambda x: _gradient_example(x, FirstMaxPool, rectify),
+)
+@SPECIALISE.rule(
+    Node(relu_grad, Node(Unpool, bind="unpool"), Node(relu_mask, "x")),
+    example=lambda x: _gradient_example(x, MaxPool, relu),
+)
+def gate_before_unpooling(node: Apply, x: Variable, unpool: Apply) -> Variable | None:
+    """Exact. Only a window's maxima get a gradient, so their slope is that of the pooled value, and x is not needed."""
+    g, switches, *image = unpool.inputs
+    if not (found := switches.owner) or not isinstance(found.op, Switches | Ties):
+        return None
+    (active, pooled), is_torch = (y.owner for y in found.inputs), node.op == rectify_grad
+    if not (pooled and pooled.op in (rectify, relu) and (top := pooled.inputs[0]).owner):
+        return None
+    if not isinstance(top.owner.op, MaxPool) or top.owner.inputs[0] is not x:
+        return None
+    if not active or active.op != (rectify if is_torch else relu) or active.inputs[0] is not x:
+        return None
+    if isinstance(found.op, Switches) and not is_torch:  # the first of its zeros may be a negative x
+        return None
+    return unpool.op(node.op(g, rectify(top) if is_torch else relu_mask(top)), found.op(x, top), *image)
+
+
+@SPECIALISE.rule(Node(MaxPoolGrad, "x", "y", "g"), example=lambda x: _gradient_example(-x, MaxPool))
+def keep_only_the_ties(node: Apply, x: Variable, y: Variable, g: Variable) -> Variable | None:
+    """Exact. A bit for each cell takes the place of the image."""
+    assert isinstance(node.op, MaxPoolGrad)
+    windows = node.op.windows
+    if (
+        windows.size != windows.stride
+        or math.prod(windows.size) > _MOST_CELLS
+        or not x.owner
+        or x.type != g.type
+    ):
+        return None
+    return UnpoolTies(windows)(g, Ties(windows)(x, y), *sizes_of(x)[-windows.rank :])

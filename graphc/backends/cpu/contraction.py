@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from graphc.backends.cpu.vectors import is_retried
 from graphc.graph.sizes import (
     Size,
     atomic,
     ceil_div,
     gcd,
     is_below,
+    is_multiple,
     largest_divisor,
     maximum,
     minimum,
@@ -20,9 +23,10 @@ from graphc.graph.sizes import (
 )
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Expr, Load, Store, parts, walk
-from graphc.plan.index import Axis, Computed, Index, Position, flatten
+from graphc.plan.index import Axis, Computed, Division, Index, Position, flatten
 from graphc.plan.kernels import Contraction, Factor, Map
 from graphc.plan.loops import map_kernel
+from graphc.plan.substitution import substituted
 from graphc.plan.target import Target
 
 # A task's sums, and its chunks of both operands, fit a second-level cache of 512 KiB together.
@@ -74,13 +78,15 @@ def choose_tile(k: Contraction, target: Target) -> RegisterTile:
     return RegisterTile(dtype, *min(shapes, key=cycles), lanes)
 
 
-def blocks(k: Contraction, tile: RegisterTile, most_threads: int) -> tuple[Size, Size]:
-    """A task's rows and columns: as many as the cache holds, but few enough to share the work out."""
+def blocks(k: Contraction, tile: RegisterTile, most_threads: int, band: int) -> tuple[Size, Size]:
+    """A task's rows and columns: as many as the cache holds, but few enough to share the work out.
+
+    No task ends within a `band` of rows.
+    """
+    grain = math.lcm(tile.rows, band)
     rows, columns, jobs = k.row.extent, k.column.extent, k.jobs
-    tall, wide = (
-        maximum(1, ceil_div(size, side)) for size, side in ((rows, tile.rows), (columns, tile.columns))
-    )
-    down, across = ceil_div(tall * tile.rows, tile.most_rows), ceil_div(wide, tile.most_panels)
+    tall, wide = (maximum(1, ceil_div(size, side)) for size, side in ((rows, grain), (columns, tile.columns)))
+    down, across = ceil_div(tall, tile.most_rows // grain), ceil_div(wide, tile.most_panels)
     threads = minimum(most_threads, maximum(1, rows * columns * k.split_k.length * jobs // _LEAST_WORK))
 
     def evened(cuts: Size, beside: Size, most: Size) -> Size:
@@ -95,7 +101,7 @@ def blocks(k: Contraction, tile: RegisterTile, most_threads: int) -> tuple[Size,
     across = select(is_below(8 * down, tall), maximum(across, largest_divisor(wide, more)), more)
     down = evened(down, jobs * across, tall)
     across = evened(across, jobs * down, wide)
-    return atomic(ceil_div(tall, down) * tile.rows), atomic(ceil_div(wide, across) * tile.columns)
+    return atomic(ceil_div(tall, down) * grain), atomic(ceil_div(wide, across) * tile.columns)
 
 
 def prepared(k: Contraction, target: Target, may_swap: bool) -> tuple[list[Map], Contraction]:
@@ -137,9 +143,50 @@ def operands(k: Contraction, left: Load, tile: RegisterTile) -> dict[str, Any]:
         "right_is_streamed": plain and _runs_along(k.right, k.column) and k.column in k.right.axes,
         "transposed": not _runs_along(k.right, k.column) and _runs_along(k.right, k.depth),
         "panels": min(tile.most_panels, panels),
-        "streamed": _streamed(k),
-        "stores_along_rows": all(store.address.terms.get(k.row) == 1 for store in k.stores),
     }
+
+
+def epilogue(k: Contraction) -> dict[str, Any]:
+    """How epilogue.c.j2 is to make its stores."""
+    return {
+        "streamed": [] if k.window else _streamed(k),
+        "runs": None if k.tallies else _runs_of_rows(k),
+        "retried": is_retried(k.stores),
+    }
+
+
+def as_panels(k: Contraction, tile: RegisterTile) -> Load | None:
+    """If the right operand is one aligned panel for each product as it lies: where that starts."""
+    if not isinstance(k.right, Load) or k.right.guard or k.column.extent != tile.columns:
+        return None
+    start = k.right.address - k.depth.index * tile.columns - k.column.index
+    is_aligned = all(is_multiple(size, tile.lanes) for size in (start.offset, *start.terms.values()))
+    return (
+        replace(k.right, address=start)
+        if is_aligned and start.axes <= {k.batch} and k.right.buffer.on_lines
+        else None
+    )
+
+
+class Runs(NamedTuple):
+    """Stores whose neighbours in memory are along the rows, in runs such as the pixels of one image."""
+
+    outer: Axis
+    inner: Axis
+    stores: Sequence[Store]
+
+
+def _runs_of_rows(k: Contraction) -> Runs | None:
+    row = k.seen.axis
+    steps = {term for store in k.stores for term, factor in store.address.terms.items() if factor == 1}
+    if not k.stores or len(steps) != 1 or row not in (step := steps.pop()).axes:
+        return None
+    if step is row:
+        return Runs(Axis("outer", 1), row, k.stores)
+    if not (isinstance(step, Division) and step.remainder and step.of == row.index):
+        return None
+    outer, inner = Axis("outer", ceil_div(row.extent, step.by)), Axis("inner", step.by)
+    return Runs(outer, inner, substituted(k.stores, {row: outer.index * step.by + inner.index}, {}))
 
 
 def _is_better_swapped(k: Contraction, left: Expr, target: Target) -> bool:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu import bands, contraction, vectors
+from graphc.backends.cpu import bands, contraction, side_by_side, vectors
 from graphc.backends.cpu.methods import methods
 from graphc.backends.cpu.radix_sort import RadixSort
-from graphc.backends.script import Item, Launch
+from graphc.backends.script import Item, Launch, launches_in
 from graphc.graph.sizes import Size, ceil_div, minimum, product
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Load, Span
@@ -40,10 +40,21 @@ class CGenerator(Generator):
     templates = Path(__file__).with_name("templates")
     suffix = ".c"
     stops_at_checks = True
-    parallelism = Parallelism(tasks=32, elements=16384, columns=64, tiles=32, tile=96, depth=2048, pieces=8)
+    parallelism = Parallelism(
+        tasks=32,
+        elements=16384,
+        columns=256,
+        tiles=32,
+        tile=96,
+        depth=2048,
+        tally_rows=48,
+        windows=range(2, 17),
+        pieces=8,
+    )
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
+        self.parallelism = replace(self.parallelism, vector_bytes=target.vector_bytes)
         self._tiles: set[contraction.RegisterTile] = set()
         self._sort_keys: set[int] = set()  # their bits
 
@@ -66,10 +77,12 @@ class CGenerator(Generator):
             case Rows():
                 yield self._rows(kernel)
             case Columns(kept=kept):
-                elements = kept.size * (kernel.reduced.size + 1)
-                yield self._side_by_side("columns", kernel, kept, self.parallelism.columns, elements)
+                elements = kept.size * (kernel.reduced.size + 1) * (1 + len(kernel.alongside))
+                yield self._by_lines("columns", kernel, kept, self.parallelism.columns, elements)
             case Running(lines=lines):
-                yield self._side_by_side("running", kernel, lines, _LINES, lines.size * kernel.along.extent)
+                yield self._by_lines("running", kernel, lines, _LINES, lines.size * kernel.along.extent)
+            case Contraction(side_by_side=True):
+                yield from self._side_by_side(kernel, unchanging)
             case Contraction():
                 yield from self._contraction(kernel, contraction.right_reads_only(kernel, unchanging))
             case ScatterKernel():
@@ -83,7 +96,7 @@ class CGenerator(Generator):
                 elements = sum(buffer.count for buffer, _ in (*kernel.inputs, *kernel.outputs))
                 yield self.custom(kernel, minimum(kernel.item.extent, ceil_div(elements + 1, _TASK)))
 
-    def _side_by_side(
+    def _by_lines(
         self, template: str, k: Columns | Running, lines: Span, width: int, elements: Size
     ) -> Launch:
         """A kernel that takes `width` neighbouring lines at a time through each part of their length."""
@@ -112,38 +125,52 @@ class CGenerator(Generator):
 
     def _rows(self, k: Rows) -> Launch:
         count = product(axis.extent for axis in k.axes)
-        points = count * (k.length + 16)
-        stride = (
-            vectors.stride(k.element_stores, k.span.inner, k.span.size, points, self.target)
-            if k.span
-            else None
-        )
+        points = count * (k.length + sum(sweep.span.size for sweep in k.sweeps) // 2 + 16)
+        strides = [
+            vectors.stride(own, span.inner, span.inner.extent, points, self.target) for span, own in k.sweeps
+        ]
         launch = self.emit(
             "rows",
             k,
             minimum(count, ceil_div(points, _TASK)),
             count=count,
-            stride=stride,
+            strides=strides,
             LANES=self.target.vector_bytes // 4,
         )
-        stores = [*k.stores, *k.element_stores]
+        stores = [*k.stores, *(store for sweep in k.sweeps for store in sweep.stores)]
         return replace(launch, shares=bands.shares(k.axes, stores, points, _TASK))
+
+    def _side_by_side(self, given: Contraction, unchanging: Set[Buffer]) -> Iterator[Launch]:
+        copies, tasks, context = side_by_side.copies_and_context(given, self.target)
+        yield from launches_in(self.script(copies, set(unchanging)))
+        k, band = context.pop("out"), self.parallelism.tally_rows
+        context |= contraction.epilogue(k) | {"band": band, "ROWS": side_by_side.ROWS}
+        yield replace(self.emit("side_by_side", k, tasks, **context), method=k.method)
 
     def _contraction(self, given: Contraction, repeated: bool) -> Iterator[Launch]:
         """With `repeated`, the right operand is packed by a launch that need not run again."""
-        copies, k = contraction.prepared(given, self.target, may_swap=not repeated)
+        copies, k = contraction.prepared(
+            given, self.target, may_swap=not (repeated or given.window or given.tallies)
+        )
         tile, left = contraction.choose_tile(k, self.target), k.left.at(())
         assert isinstance(left, Load)
         self._tiles.add(tile)
-        packed = None
-        if repeated or contraction.is_worth_packing_once(k):
-            panels = k.batch.extent * ceil_div(k.column.extent, tile.columns)
-            packed = Buffer(tile.dtype, panels * k.depth.extent * tile.columns)
-            yield replace(self.emit("panels", k, panels, tile=tile, packed=packed), prepares=True)
+        packed = contraction.as_panels(k, tile)
+        if not packed and (repeated or contraction.is_worth_packing_once(k)):
+            across = ceil_div(k.column.extent, tile.columns)
+            buffer = Buffer(tile.dtype, k.batch.extent * across * k.depth.extent * tile.columns)
+            yield replace(
+                self.emit("panels", k, k.batch.extent * across, tile=tile, packed=buffer), prepares=True
+            )
+            first = k.batch.index * (across * tile.columns) + k.column.index
+            packed = Load(tile.dtype, buffer, first * k.depth.extent)
         for copy in copies:
             yield from self.launches(copy, frozenset())
-        tall, wide = contraction.blocks(k, tile, self.target.flags.threads)
+        band = self.parallelism.tally_rows if k.tallies else len(k.seen.totals)
+        tall, wide = contraction.blocks(k, tile, self.target.flags.threads, band)
         tasks = ceil_div(k.row.extent, tall) * ceil_div(k.column.extent, wide) * k.jobs
-        context = contraction.operands(k, left, tile) | {"retried": vectors.is_retried(k.stores)}
-        launch = self.emit("contraction", k, tasks, tile=tile, tall=tall, wide=wide, packed=packed, **context)
+        context = contraction.operands(k, left, tile) | contraction.epilogue(k)
+        launch = self.emit(
+            "contraction", k, tasks, tile=tile, tall=tall, wide=wide, band=band, packed=packed, **context
+        )
         yield replace(launch, method=k.method)

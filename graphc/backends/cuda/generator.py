@@ -13,7 +13,7 @@ from typing import Any
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator
 from graphc.backends.cuda.horizontal_fusion import SmallMap, fused_horizontally
-from graphc.backends.cuda.kernels import LibraryCall, Staging, Tiled, TransposeKernel
+from graphc.backends.cuda.kernels import LibraryCall, Tiled, TransposeKernel
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.vectors import Vectors
@@ -101,7 +101,16 @@ class CudaGenerator(Generator):
     templates = Path(cuda_templates.__file__).parent
     suffix = ".cu"
     unsigned_ranges = True
-    parallelism = Parallelism(tasks=1024, elements=4096, columns=32, tiles=512, tile=96, depth=512)
+    parallelism = Parallelism(
+        tasks=1024,
+        elements=4096,
+        columns=32,
+        tiles=512,
+        tile=96,
+        depth=512,
+        tally_rows=32,
+        windows=(2, 4, 8, 16),
+    )
 
     def __init__(self, target: Target, tuned: Tuned | None = None) -> None:
         super().__init__(target)
@@ -146,8 +155,6 @@ class CudaGenerator(Generator):
         match kernel:
             case Map():
                 yield self._map(kernel)
-            case Staging():
-                yield from (replace(each, prepares=True) for each in self.launches(kernel.copy, unchanging))
             case TransposeKernel(read=read, written=written):
                 sides = _transpose_sides(kernel)
                 blocks = ceil_div(read.extent, sides[0]) * ceil_div(written.extent, sides[1])
@@ -240,7 +247,7 @@ class CudaGenerator(Generator):
             left=left,
             left_along_depth=_contiguous_along(k.depth, walk([left])),
             right_along_depth=_contiguous_along(k.depth, walk([k.right])),
-            stores_along_rows=_contiguous_along(k.row, k.stores),
+            stores_along_rows=_contiguous_along(k.seen.axis, k.stores),
         )
         return replace(launch, method=k.method)
 
@@ -258,7 +265,7 @@ class CudaGenerator(Generator):
             left_along_depth=tiled.left.along_depth,
             right_along_depth=tiled.right.along_depth,
             vectors=Vectors.of(k.column, k.stores),
-            stores_along_rows=_contiguous_along(k.row, k.stores),
+            stores_along_rows=_contiguous_along(k.seen.axis, k.stores),
         )
         return replace(launch, method=k.method, shared_bytes=tile.shared_bytes)
 

@@ -12,7 +12,7 @@ from graphc.backends.script import Launch
 from graphc.graph.sizes import is_multiple
 from graphc.plan.expr import Buffer, Expr, Load, Named, Store
 from graphc.plan.index import Axis
-from graphc.plan.kernels import Contraction, Kernel, Native
+from graphc.plan.kernels import Contraction, Native
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,6 @@ class TransposeKernel(Native):
     @property
     def axes(self) -> Sequence[Axis]:
         return self.batch, self.read, self.written
-
-
-@dataclass(frozen=True)
-class Staging(Native):
-    """A copy of an operand, which is made only once if what it reads does not change."""
-
-    copy: Kernel
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class Measurement:
             address = flatten(at, problem.shape, problem.epilogue.stored_order)
             return [Store(self._epilogue.result, address, value + Literal(problem.dtype, 0))]
 
-        safe = problem if fused else problem.storing(stand_in)
+        safe = replace(problem, sequel=None) if fused else problem.storing(stand_in)
         self._product = replace(given, problem=safe)
         launches = list(launches_in(CudaGenerator(target).script(self._product.plain)))
         written = {buffer for launch in launches for buffer in launch.written}

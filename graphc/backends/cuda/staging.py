@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.backends.cuda.kernels import Staging
 from graphc.backends.cuda.rearranging import rearranging
 from graphc.backends.cuda.tiles import vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
@@ -16,7 +15,7 @@ from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.sizes import Shape, Size, ceil_div, is_multiple, product
 from graphc.plan.expr import Buffer, Call, Expr, Load, Store, both, cast, in_range, walk, where
 from graphc.plan.index import Index, Position, flatten, probed
-from graphc.plan.kernels import Kernel
+from graphc.plan.kernels import Kernel, Prepared
 from graphc.plan.methods.direct import mirrored
 from graphc.plan.operands import Operand, is_dense
 from graphc.plan.problems import Copies
@@ -151,5 +150,5 @@ class Stager:
                 stored = value if form.dtype == "float32" else Call(form.dtype, "to_bfloat16", [value])
                 return [Store(buffer, form.address(at), stored)]
 
-            self._kernels.append(Staging(rearranging(x.shape, x.at, write)))
+            self._kernels.append(Prepared(rearranging(x.shape, x.at, write)))
         return buffer

@@ -12,16 +12,28 @@ from graphc.plan.lowering import (
     softmax,
     templated,
 )
-from graphc.plan.lowering.registry import Access, PointwiseLowering, Site, TemplateLowering, lowering_of
+from graphc.plan.lowering.registry import (
+    Access,
+    FoldRule,
+    PointwiseLowering,
+    Site,
+    TemplateLowering,
+    fold_of,
+    is_pointwise,
+    lowering_of,
+)
 
 __all__ = [
     "Access",
+    "FoldRule",
     "PointwiseLowering",
     "Site",
     "TemplateLowering",
     "contraction",
     "ctc",
+    "fold_of",
     "indexing",
+    "is_pointwise",
     "lowering_of",
     "normalisation",
     "ordering",

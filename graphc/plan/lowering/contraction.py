@@ -22,19 +22,21 @@ def _solved(site: Site, form: type[ProductProblem], **settings: Any) -> list[Ker
         right=site.inputs[1],
         epilogue=Epilogue.of(site.store, site.shape, site.order, site.dtype),
         parallelism=site.device,
+        sequel=site.sequel,
+        unchanging=site.unchanging,
         copies=site.builder.copies,
         **settings,
     )
     return site.solved(problem)
 
 
-@template_op(MatMul, Access.REPEATED, costly=True)
+@template_op(MatMul, Access.REPEATED, costly=True, hosts_sums=True)
 def matmul(op: MatMul, site: Site) -> list[Kernel]:
     return _solved(site, GemmProblem)
 
 
-@template_op(Conv, Access.REPEATED, costly=True, stores_twice=True)
-@template_op(ConvGradInput, Access.REPEATED, costly=True, stores_twice=True)
+@template_op(Conv, Access.REPEATED, costly=True, stores_twice=True, hosts_sums=True)
+@template_op(ConvGradInput, Access.REPEATED, costly=True, stores_twice=True, hosts_sums=True)
 @template_op(ConvGradWeights, Access.REPEATED, costly=True)
 def conv(op: ConvOp, site: Site) -> list[Kernel]:
     return _solved(site, ConvProblem, kind=_KINDS[type(op)], geometry=op.geometry)

@@ -40,9 +40,9 @@ def ctc(op: CTC, site: Site) -> list[Kernel]:
 
     # The maximum and the log of the sum are kept apart: added up, huge logits would swallow the second.
     top, log_sum = Buffer(site.dtype, frames * batch), Buffer(site.dtype, frames * batch)
-    row = SoftmaxRow(x, 2)
+    row = SoftmaxRow(x, 2, site.device)
     slot = flatten(row.row_at, (frames, batch))
-    normalise = row.kernel([Store(top, slot, row.top), Store(log_sum, slot, call("log", row.sum))], [])
+    normalise = row.kernels([Store(top, slot, row.top), Store(log_sum, slot, call("log", row.sum))], [])
 
     def log_probability(at: Position) -> Expr:
         slot = flatten(at[:2], (frames, batch))
@@ -99,11 +99,11 @@ def ctc(op: CTC, site: Site) -> list[Kernel]:
         return gradient(at, _load(backward.by_symbol, flatten(at, x.shape, (1, 0, 2))))
 
     if not op.gradient:
-        return [normalise, lattice]
+        return [*normalise, lattice]
     if backward.by_symbol:
-        return [normalise, lattice, map_kernel(x.shape, (0, 1, 2), everywhere)]
+        return [*normalise, lattice, map_kernel(x.shape, (0, 1, 2), everywhere)]
     return [
-        normalise,
+        *normalise,
         lattice,
         map_kernel(x.shape, (0, 1, 2), gradient),
         map_kernel((frames, batch, states), (0, 1, 2), in_label),

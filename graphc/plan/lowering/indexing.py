@@ -31,7 +31,7 @@ from graphc.plan.lowering.registry import Access, Site, pointwise_op, template_o
 from graphc.plan.operands import Operand
 from graphc.plan.problems import Method, choose
 
-_MOST_SPECIALISED_PARTS = 8
+MOST_SPECIALISED_PARTS = 8  # of a concatenation
 
 
 def _ranges(
@@ -80,15 +80,20 @@ def _first_once(node: Apply, position: int) -> Access:
 
 @pointwise_op(ops.Slice, _first_once)
 def read_slice(op: ops.Slice, at: Position, shape: Shape, x: Operand, *bounds: Operand) -> Expr:
+    return x.at(sliced(op.key, at, shape, x.shape, bounds))
+
+
+def sliced(key: ops.Key, at: Position, shape: Shape, whole: Shape, bounds: Sequence[Operand]) -> Position:
+    """Where an element of a slice lies in the whole."""
     along = iter(at)
     position = []
-    for first, step in _ranges(op.key, bounds, x.shape, shape):
+    for first, step in _ranges(key, bounds, whole, shape):
         if isinstance(step, Expr):
             first += as_index(integer(next(along)) * step)
         elif step is not None:
             first += next(along) * step
         position.append(first)
-    return x.at(position)
+    return tuple(position)
 
 
 @pointwise_op(
@@ -129,8 +134,9 @@ def join(op: Join, site: Site) -> list[Kernel]:
     start: Size = 0
     for number, part in enumerate(site.inputs):
         # With the offset as an argument, a long list of like parts compiles to one kernel.
-        offset = argument(number, start) if len(site.inputs) > _MOST_SPECIALISED_PARTS else start
-        kernels.append(map_kernel(part.shape, site.order, partial(stores, part, offset)))
+        offset = argument(number, start) if len(site.inputs) > MOST_SPECIALISED_PARTS else start
+        if site.builder.schedule.homes.get(part.variable) is not site.node:
+            kernels.append(map_kernel(part.shape, site.order, partial(stores, part, offset)))
         start += part.shape[op.axis]
     return kernels
 
@@ -175,16 +181,25 @@ def gather(op: ops.Gather, site: Site) -> list[Kernel]:
 
 
 @template_op(ops.Scatter, Access.ONCE, has_epilogue=False, checks_data=True)
-def scatter(op: ops.Scatter, site: Site) -> list[Kernel]:
+def scattering(op: ops.Scatter, site: Site, in_place: bool = False) -> list[Kernel]:
+    """`index_check` comes before these."""
     wide, entries = op.wide_dtype(site.dtype), product(site.inputs[1].shape[: len(site.inputs[2].shape)])
     many = 0 if wide == site.dtype else is_below(ops.MOST_NARROW_TERMS, entries)
-    kernels = partial(_scatter, op, site)
+    kernels = partial(_scatter, op, site, in_place)
     return choose(
         [Method(wide, partial(kernels, wide), many), Method(site.dtype, partial(kernels, site.dtype))]
     )
 
 
-def _scatter(op: ops.Scatter, site: Site, dtype: str) -> list[Kernel]:
+def index_check(site: Site) -> list[Kernel]:
+    x, y, *indices = site.inputs
+    rank = len(indices[0].shape)
+    if equal(product(y.shape), 0):
+        return []
+    return [map_kernel(y.shape[:rank], range(rank), lambda at: [site.fail(_lookup(indices, at, x.shape)[1])])]
+
+
+def _scatter(op: ops.Scatter, site: Site, in_place: bool, dtype: str) -> list[Kernel]:
     x, y, *indices = site.inputs
     rank, indexed = len(indices[0].shape), x.shape[: len(indices)]
     sums = None if dtype == site.dtype else Buffer(dtype, product(site.shape))
@@ -195,17 +210,18 @@ def _scatter(op: ops.Scatter, site: Site, dtype: str) -> list[Kernel]:
     def stores(at: Position, value: Expr) -> list[Store]:
         return [Store(sums, in_sums(at), cast(value, dtype))] if sums else site.store(at, value)
 
-    kernels: list[Kernel] = [map_kernel(site.shape, site.order, lambda at: stores(at, x.at(at)))]
+    kernels: list[Kernel] = []
+    if sums or not in_place:
+        kernels.append(map_kernel(site.shape, site.order, lambda at: stores(at, x.at(at))))
     if not equal(product(y.shape), 0):
         entry, which = flat_axis("entry", y.shape[:rank])
         column, rest = flat_axis("column", y.shape[rank:])
         target, _ = _lookup(indices, which, indexed)
         (store,) = stores(target + rest, y.at(which + rest))
         kernels += [
-            map_kernel(y.shape[:rank], range(rank), lambda at: [site.fail(_lookup(indices, at, indexed)[1])]),
             ScatterKernel(
                 entry, column, flatten(target, indexed), store.buffer, store.address, store.value, op.add
-            ),
+            )
         ]
     if sums:
         kernels.append(

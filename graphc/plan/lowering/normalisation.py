@@ -1,35 +1,49 @@
-"""Batch normalisation: a sum that centres its terms as it loads them, and a map."""
+"""Batch normalisation: sums that centre their terms as they load them, and a map."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from graphc.graph.variable import Variable
-from graphc.ops.normalisation import BatchNorm, Comoment
-from graphc.ops.reduce import Sum
-from graphc.plan.expr import Expr, Store
+from graphc.graph.sizes import Shape
+from graphc.graph.variable import Apply
+from graphc.ops.normalisation import BatchNorm, Comoment, Moment
+from graphc.plan.expr import Expr, Literal, Store, cast
 from graphc.plan.index import Position
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.pointwise import broadcasting
 from graphc.plan.lowering.reduction import reduce
-from graphc.plan.lowering.registry import Access, Site, template_op
+from graphc.plan.lowering.registry import Access, FoldRule, Site, template_op
+from graphc.plan.operands import Operand
 
 
-@template_op(Comoment, lambda node, position: Access.ONCE if position < 2 else Access.REPEATED)
-def comoment(op: Comoment, site: Site) -> list[Kernel]:
-    def term(variable: Variable, at: Position, when: Expr | None) -> Expr:
-        a, b, mean_a, mean_b = (x.at(at, when) for x in site.inputs)
-        return (a - mean_a) * (b - mean_b)
+def _full_size_once(node: Apply, position: int) -> Access:
+    return Access.ONCE if position < 2 else Access.REPEATED
 
-    return reduce(Sum(op.axes, site.dtype), replace(site, inputs=[replace(site.inputs[0], reader=term)]))
+
+def _deviations(op: Comoment, at: Position, *inputs: Operand) -> Expr:
+    a, b, mean_a, mean_b = (x.at(at) for x in inputs)
+    return cast((a - mean_a) * (b - mean_b), "float64")
+
+
+def _wide_product(op: Moment, at: Position, *inputs: Operand) -> Expr:
+    a, b, mean_b = (cast(x.at(at), "float64") for x in inputs)
+    return a * b if isinstance(mean_b, Literal) and mean_b.value == 0 else a * (b - mean_b)
+
+
+for _op, _term in ((Comoment, _deviations), (Moment, _wide_product)):
+    template_op(_op, _full_size_once, fold=FoldRule(lambda op: "add", _term, lambda op, total, *_: total))(
+        reduce
+    )
+
+
+def _normalised(op: BatchNorm, at: Position, shape: Shape, *inputs: Operand) -> Expr:
+    x, gamma, beta, mean, inverse = (operand.at(at) for operand in inputs)
+    return (x - mean) * (inverse * gamma) + beta
 
 
 # As a costly template op it draws the activation into its epilogue, so the value before that is not stored.
-@template_op(BatchNorm, broadcasting, costly=True)
+@template_op(BatchNorm, broadcasting, costly=True, hosts_sums=True, element=_normalised)
 def batch_norm(op: BatchNorm, site: Site) -> list[Kernel]:
     def stores(at: Position) -> list[Store]:
-        x, gamma, beta, mean, inverse = (operand.at(at) for operand in site.inputs)
-        return site.store(at, (x - mean) * (inverse * gamma) + beta)
+        return site.store(at, _normalised(op, at, site.shape, *site.inputs))
 
     return [map_kernel(site.shape, site.order, stores)]

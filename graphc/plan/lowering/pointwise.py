@@ -17,17 +17,24 @@ from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.registry import Access, Site, pointwise_op, template_op
 from graphc.plan.operands import Operand
 
-_ARITHMETIC = {"add", "sub", "mul", "true_div", "neg", "abs", "sqr", "maximum", "minimum", "clip", "switch"}
-_ARITHMETIC |= {"inv", "sqrt", "rectify", "rectify_grad"}  # no slower than a division
+_ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "sqr", "maximum", "minimum", "clip", "switch"}
+_DIVISIONS = {"true_div", "inv", "sqrt"}
+_ARITHMETIC |= {"rectify", "rectify_grad", *_DIVISIONS}
 
 
 def broadcasting(node: Apply, position: int) -> Access:
     return Access.SAME if node.inputs[position].broadcastable == node.out.broadcastable else Access.REPEATED
 
 
-@pointwise_op(
-    Elemwise, broadcasting, cheap=lambda node: node.op.name in _ARITHMETIC or node.out.dtype == "bool"
-)
+def _is_cheap(node: Apply) -> bool:
+    """A division for each channel would be made again at each of its pixels. One for all is made once."""
+    is_repeated = any(node.out.broadcastable) and not all(node.out.broadcastable)
+    if node.op.name in _DIVISIONS and is_repeated:
+        return False
+    return node.op.name in _ARITHMETIC or node.out.dtype == "bool"
+
+
+@pointwise_op(Elemwise, broadcasting, cheap=_is_cheap)
 def elemwise(op: Elemwise, at: Position, shape: Shape, *inputs: Operand) -> Expr:
     return call(op.function, *(x.at(at) for x in inputs))
 

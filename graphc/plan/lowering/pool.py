@@ -9,9 +9,10 @@ from graphc.graph.sizes import Shape, ceil_div, equal, product
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply
 from graphc.ops.pool import MaxPool, MaxPoolGrad, MaxPoolSelect, PoolOp, SumPool, SumPoolGrad, Windows
-from graphc.ops.switches import AtSwitches, Switches, Unpool
+from graphc.ops.switches import AtSwitches, Switches, Ties, Unpool, UnpoolTies
 from graphc.ops.windows import WindowCells
 from graphc.plan.expr import (
+    Call,
     Expr,
     Literal,
     both,
@@ -172,6 +173,28 @@ def switches(op: Switches, at: Position, shape: Shape, x: Operand, y: Operand) -
 def unpool(op: Unpool, at: Position, shape: Shape, g: Operand, won: Operand, *image: Operand) -> Expr:
     def share(window: Position, holds: Expr | None, switch: Expr) -> Expr:
         return where(call("eq", won.at(window), where(holds, switch, Literal("int32", -1))), g.at(window))
+
+    return _over_windows(op.windows, at, g.shape, g.variable.dtype, share)
+
+
+def _bit(switch: Expr) -> Expr:
+    return Call("int32", "bit", [switch])
+
+
+@pointwise_op(Ties, lambda node, position: Access.SAME if position else Access.REPEATED, cheap=_never)
+def ties(op: Ties, at: Position, shape: Shape, x: Operand, y: Operand) -> Expr:
+    def mark(cell: Position, inside: Expr | None, switch: Expr) -> Expr:
+        return where(call("eq", x.at(cell), y.at(at)), where(inside, _bit(switch)))
+
+    return _over_cells(op.windows, at, x.shape, "or", mark)
+
+
+@pointwise_op(UnpoolTies, Access.REPEATED, cheap=_never)
+def unpool_ties(
+    op: UnpoolTies, at: Position, shape: Shape, g: Operand, won: Operand, *image: Operand
+) -> Expr:
+    def share(window: Position, holds: Expr | None, switch: Expr) -> Expr:
+        return where(cast(call("and", won.at(window), where(holds, _bit(switch))), "bool"), g.at(window))
 
     return _over_windows(op.windows, at, g.shape, g.variable.dtype, share)
 

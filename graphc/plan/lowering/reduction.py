@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 from graphc.graph.sizes import product
 from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Mean, Recurrence, Reduce, widest
@@ -23,34 +25,46 @@ from graphc.plan.expr import (
     neutral,
     where,
 )
-from graphc.plan.index import Axis, Index, Position, row_major
-from graphc.plan.kernels import Kernel, Map, Rows, Running
-from graphc.plan.loops import Probe, cut, single
-from graphc.plan.lowering.registry import Access, Site, template_op
+from graphc.plan.index import Axis, Index, Position, probed, row_major
+from graphc.plan.kernels import Kernel, Map, Rows, Running, Sweep
+from graphc.plan.loops import Parallelism, Probe, cut, single
+from graphc.plan.lowering.registry import Access, FoldRule, Site, fold_of, template_op
+from graphc.plan.methods.folds import row_kernels
 from graphc.plan.operands import Epilogue, Operand
 from graphc.plan.problems import ReductionProblem
 
 
-@template_op(Reduce, Access.ONCE)
-def reduce(op: Reduce, site: Site) -> list[Kernel]:
-    (x,) = site.inputs
-    dtype = op.accumulator(x.variable.dtype)
+def reduce(op: Any, site: Site) -> list[Kernel]:
+    """For any op with a fold rule."""
+    rule, x = fold_of(op), site.inputs[0]
+    assert rule
 
-    def store(at: Position, value: Expr) -> list[Store]:
-        if isinstance(op, Mean):
-            value /= cast(integer(product(x.shape[axis] for axis in op.axes)), dtype)
-        return site.store(at, value)
+    def store(at: Position, total: Expr) -> list[Store]:
+        return site.store(at, rule.result(op, total, *site.inputs))
 
+    dtype = rule.term(op, probed(x.shape)[1], *site.inputs).dtype
     problem = ReductionProblem(
-        read=lambda at: cast(x.at(at), dtype),
+        terms=lambda at: [rule.term(op, at, *site.inputs)],
         extents=x.shape,
         order=x.order,
         axes=op.axes,
-        combine=op.combine,
+        combine=rule.combine(op),
         epilogue=Epilogue.of(store, site.shape, site.order, dtype),
         parallelism=site.device,
     )
     return site.solved(problem)
+
+
+def _widened(op: Reduce, at: Position, x: Operand) -> Expr:
+    return cast(x.at(at), op.accumulator(x.variable.dtype))
+
+
+def _averaged(op: Reduce, total: Expr, x: Operand) -> Expr:
+    count = integer(product(x.shape[axis] for axis in op.axes))
+    return total / cast(count, total.dtype) if isinstance(op, Mean) else total
+
+
+template_op(Reduce, Access.ONCE, fold=FoldRule(attrgetter("combine"), _widened, _averaged))(reduce)
 
 
 @template_op(Cumulative, Access.REPEATED)
@@ -92,15 +106,19 @@ def recurrence(op: Recurrence, site: Site) -> list[Kernel]:
 class RowLoop:
     """The loops of a `Rows` kernel that runs along some axes of `x`, for ops that need several folds."""
 
-    def __init__(self, x: Operand, axes: Sequence[int]) -> None:
-        others = [axis for axis in x.order if axis not in axes]
-        self.row, row_at = flat_axis("row", [x.shape[axis] for axis in others])
+    def __init__(self, x: Operand, axes: Sequence[int], device: Parallelism) -> None:
+        order = Probe(x.shape, lambda at: [x.at(at)], fixed=True).order(x.order)
+        rows = {axis: Axis("row", x.shape[axis]) for axis in x.order if axis not in axes}
         self.column, column_at = flat_axis("column", [x.shape[axis] for axis in axes])
-        along: dict[int, Index] = dict(zip([*others, *axes], row_at + column_at, strict=True))
-        self.span = Span((), self.column)
-        self.axes: list[Axis] = [self.row]
+        along = {axis: row.index for axis, row in rows.items()} | dict(zip(axes, column_at, strict=True))
+        self.span, self.axes = Span((), self.column), list(rows.values())
         self.at: Position = tuple(along[axis] for axis in range(len(x.shape)))
-        self.row_at: Position = tuple(along[axis] for axis in sorted(others))
+        self.row_at: Position = tuple(along[axis] for axis in sorted(rows))
+        self._across, self._device = rows.get(order[-1]) if order else None, device
+
+    def kernels(self, stores: Sequence[Store], element_stores: Sequence[Store] = ()) -> list[Kernel]:
+        sweeps = [Sweep(self.span, element_stores)] if element_stores else []
+        return row_kernels(Rows(self.axes, self.column.extent, stores, sweeps), self._across, self._device)
 
     def fold(self, combine: str, body: Expr) -> Expr:
         return fold(combine, body, self.span, self.axes)
@@ -111,18 +129,20 @@ class RowLoop:
 
 @template_op(Argmax, Access.REPEATED)
 def argmax(op: Argmax, site: Site) -> list[Kernel]:
-    loop = RowLoop(site.inputs[0], op.axes)
+    loop = RowLoop(site.inputs[0], op.axes, site.device)
     value = site.inputs[0].at(loop.at)
     wins = call("or", call("eq", value, loop.fold("maximum", value)), call("isnan", value))
-    first = loop.fold("minimum", where(wins, integer(loop.column.index), integer(loop.column.extent)))
-    return [Rows(loop.axes, loop.column.extent, site.store(loop.row_at, first))]
+    narrow = "int32" if loop.column.extent < 2**31 else "int64"
+    place, none = (cast(integer(index), narrow) for index in (loop.column.index, loop.column.extent))
+    first = loop.fold("minimum", where(wins, place, none))
+    return loop.kernels(site.store(loop.row_at, first))
 
 
 @template_op(LogSumExp, Access.REPEATED)
 def log_sum_exp(op: LogSumExp, site: Site) -> list[Kernel]:
-    loop = RowLoop(site.inputs[0], op.axes)
+    loop = RowLoop(site.inputs[0], op.axes, site.device)
     value = site.inputs[0].at(loop.at)
     top = loop.fold("maximum", value)
     shift = where(call("isinf", top), Literal(top.dtype, 0), top)
     result = call("log", loop.total(call("exp", value - shift))) + shift
-    return [Rows(loop.axes, loop.column.extent, site.store(loop.row_at, result))]
+    return loop.kernels(site.store(loop.row_at, result))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from graphc.graph.op import Op
 from graphc.graph.sizes import Shape
@@ -14,8 +15,9 @@ from graphc.plan.expr import Buffer, Expr, Literal, Store
 from graphc.plan.index import Index, Position
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import Parallelism
-from graphc.plan.operands import Operand
-from graphc.plan.problems import Problem, choose
+from graphc.plan.methods.sequels import completed
+from graphc.plan.operands import Operand, Sequel
+from graphc.plan.problems import Method, Problem, choose
 
 if TYPE_CHECKING:
     from graphc.plan.steps import StepBuilder
@@ -31,7 +33,7 @@ class Access(Enum):
 
 
 class StoreOutput(Protocol):
-    def __call__(self, at: Position, value: Expr, output: int = 0) -> list[Store]: ...
+    def __call__(self, at: Position, value: Expr | None, output: int = 0) -> list[Store]: ...
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,16 @@ class Site:
     device: Parallelism
     store: StoreOutput
     failed: Buffer | None
+    sequel: Sequel | None
+    unchanging: Sequence[bool]  # whether each of the first inputs is mostly the same from call to call
 
     def solved(self, problem: Problem) -> list[Kernel]:
-        return choose(self.builder.backend.methods(problem))
+        def whole(method: Method) -> list[Kernel] | None:
+            kernels = method.kernels()
+            return None if kernels is None else completed(kernels, problem.sequel, self.device)
+
+        methods = self.builder.backend.methods(problem)
+        return choose(method._replace(kernels=partial(whole, method)) for method in methods)
 
     def fail(self, when: Expr) -> Store:
         """Marks the call as failed. Kernels go on, so they must still stay within their buffers."""
@@ -66,6 +75,15 @@ class PointwiseLowering:
     access: AccessRule
     cheap: Callable[[Apply], bool]  # costs less to compute again than to store
     forward: Callable[[Any, Position, Shape, Shape], Position] | None  # where a REARRANGED element goes
+    hosts_sums = True
+
+
+class FoldRule(NamedTuple):
+    """For an op that reduces its first input's shape over its `axes`."""
+
+    combine: Callable[[Any], str]
+    term: Callable[..., Expr]  # of (op, position, *operands)
+    result: Callable[..., Expr]  # of (op, total, *operands)
 
 
 @dataclass(frozen=True)
@@ -76,6 +94,9 @@ class TemplateLowering:
     has_epilogue: bool
     checks_data: bool
     stores_twice: bool  # its epilogue may run again for an element, and the last time counts
+    hosts_sums: bool  # sums of its result can be taken in its epilogue
+    element: Callable[..., Expr] | None  # as a pointwise op has, if it can be part of a joint of rows
+    fold: FoldRule | None
 
 
 _LOWERINGS: dict[type, PointwiseLowering | TemplateLowering] = {}
@@ -106,10 +127,13 @@ def template_op(
     has_epilogue: bool = True,
     checks_data: bool = False,
     stores_twice: bool = False,
+    hosts_sums: bool = False,
+    element: Callable[..., Expr] | None = None,
+    fold: FoldRule | None = None,
 ) -> Callable[[_Function], _Function]:
     def register(kernels: _Function) -> _Function:
         _LOWERINGS[op] = TemplateLowering(
-            kernels, _rule(access), costly, has_epilogue, checks_data, stores_twice
+            kernels, _rule(access), costly, has_epilogue, checks_data, stores_twice, hosts_sums, element, fold
         )
         return kernels
 
@@ -121,3 +145,11 @@ def lowering_of(op: Op) -> PointwiseLowering | TemplateLowering:
         if kind in _LOWERINGS:
             return _LOWERINGS[kind]
     raise NotImplementedError(f"{op.name} has no kernel; it runs only with device='numpy'")
+
+
+def fold_of(op: Op) -> FoldRule | None:
+    return lowering.fold if isinstance(lowering := lowering_of(op), TemplateLowering) else None
+
+
+def is_pointwise(op: Op) -> bool:
+    return lowering_of(op).element is not None

@@ -7,8 +7,8 @@ from dataclasses import replace
 from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Pick, Softmax, SoftmaxCrossEntropy
 from graphc.plan.expr import Expr, Literal, Store, call, cast, exp_negative, integer, where
 from graphc.plan.index import Position
-from graphc.plan.kernels import Kernel, Rows
-from graphc.plan.loops import map_kernel
+from graphc.plan.kernels import Kernel
+from graphc.plan.loops import Parallelism, map_kernel
 from graphc.plan.lowering.indexing import checked_index
 from graphc.plan.lowering.reduction import RowLoop
 from graphc.plan.lowering.registry import Access, Site, template_op
@@ -16,8 +16,8 @@ from graphc.plan.operands import Operand
 
 
 class SoftmaxRow(RowLoop):
-    def __init__(self, x: Operand, axis: int) -> None:
-        super().__init__(x, [axis])
+    def __init__(self, x: Operand, axis: int, device: Parallelism) -> None:
+        super().__init__(x, [axis], device)
         self.logit = x.at(self.at)
         self.top = self.fold("maximum", self.logit)
         scaled = exp_negative(self.logit - self.top)
@@ -27,20 +27,17 @@ class SoftmaxRow(RowLoop):
     def log_probability(self, logit: Expr) -> Expr:
         return logit - self.top - call("log", self.sum)
 
-    def kernel(self, stores: list[Store], element_stores: list[Store]) -> Rows:
-        return Rows(self.axes, self.column.extent, stores, self.span, element_stores)
-
 
 @template_op(Softmax, Access.REPEATED, costly=True)
 def softmax(op: Softmax, site: Site) -> list[Kernel]:
-    row = SoftmaxRow(site.inputs[0], op.axis)
-    return [row.kernel([], site.store(row.at, row.probability))]
+    row = SoftmaxRow(site.inputs[0], op.axis, site.device)
+    return row.kernels([], site.store(row.at, row.probability))
 
 
 @template_op(LogSoftmax, Access.REPEATED, costly=True)
 def log_softmax(op: LogSoftmax, site: Site) -> list[Kernel]:
-    row = SoftmaxRow(site.inputs[0], op.axis)
-    return [row.kernel([], site.store(row.at, row.log_probability(row.logit)))]
+    row = SoftmaxRow(site.inputs[0], op.axis, site.device)
+    return row.kernels([], site.store(row.at, row.log_probability(row.logit)))
 
 
 @template_op(Pick, Access.ONCE, checks_data=True)
@@ -58,16 +55,16 @@ def pick(op: Pick, site: Site) -> list[Kernel]:
 def cross_entropy(op: SoftmaxCrossEntropy, site: Site) -> list[Kernel]:
     x, labels = site.inputs
     (rows, classes), (labelled,) = x.shape, labels.shape
-    row = SoftmaxRow(replace(x, shape=(labelled if labelled < rows else rows, classes)), 1)
+    row = SoftmaxRow(replace(x, shape=(labelled if labelled < rows else rows, classes)), 1, site.device)
     label, bad = checked_index(labels.at(row.row_at), classes, op.as_index)
     cost = call("neg", row.log_probability(x.at([*row.row_at, label])))
     stores = [site.fail(bad), *site.store(row.row_at, cost)]
     if not op.gradient:
-        return [row.kernel(stores, [])]
+        return row.kernels(stores, [])
     is_label = cast(call("eq", integer(row.at[1]), integer(label)), site.dtype)
     unlabelled = (rows - labelled, classes)
     return [
-        row.kernel(stores, site.store(row.at, row.probability - is_label, 1)),
+        *row.kernels(stores, site.store(row.at, row.probability - is_label, 1)),
         map_kernel(
             unlabelled, (0, 1), lambda at: site.store((at[0] + labelled, at[1]), Literal(site.dtype, 0), 1)
         ),
@@ -77,10 +74,10 @@ def cross_entropy(op: SoftmaxCrossEntropy, site: Site) -> list[Kernel]:
 @template_op(DenseCrossEntropy, Access.REPEATED, costly=True)
 def dense_cross_entropy(op: DenseCrossEntropy, site: Site) -> list[Kernel]:
     x, targets = site.inputs
-    row = SoftmaxRow(x, len(x.shape) - 1)
+    row = SoftmaxRow(x, len(x.shape) - 1, site.device)
     target = targets.at(row.at)
     log_p, zero = row.log_probability(row.logit), Literal(site.dtype, 0)
     excluded = call("and", call("eq", target, zero), call("isinf", log_p))
     cost = call("neg", row.total(target * where(excluded, zero, log_p)))
     slope = site.store(row.at, row.probability * row.total(target) - target, 1) if op.gradient else []
-    return [row.kernel(site.store(row.row_at, cost), slope)]
+    return row.kernels(site.store(row.row_at, cost), slope)

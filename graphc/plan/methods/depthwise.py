@@ -18,11 +18,9 @@ from graphc.plan.expr import (
     Load,
     Span,
     Store,
-    as_index,
     both,
     cast,
-    in_range,
-    integer,
+    in_each_lane,
     nearest,
     where,
 )
@@ -71,7 +69,7 @@ def across_groups(
         outputs,
         Span((), depth),
         "add",
-        body,
+        [body],
         lambda total: problem.epilogue.stores(at, total),
         False,
         problem.parallelism,
@@ -82,8 +80,4 @@ def vectorisable(factor: Factor, group: Axis) -> Expr:
     """The factor's value, from a load that is always in range."""
     inside = factor.inside(factor.position)
     value = factor.read(tuple(map(nearest, factor.position, factor.shape, inside)), None)
-    if not (clear := both(*inside)):
-        return value
-    # GCC 12 leaves a loop scalar if it selects on a condition that is the same for every lane.
-    live_groups = as_index(where(clear, integer(group.extent)))
-    return where(in_range(group.index - live_groups, 0, low=False), value)
+    return where(in_each_lane(both(*inside), group), value)

@@ -24,7 +24,7 @@ def by_winograd(problem: ConvProblem) -> Iterator[Method]:
     if len(kernel) != 2 or not any(equal(kernel[0], taps) and equal(kernel[1], taps) for taps in (3, 5)):
         return
     taps = int(kernel[0])
-    best = quickest_side(*_maps_and_channels(problem), taps)
+    best = quickest_side(*_maps_and_channels(problem), taps, problem.has_unchanging_filters)
     for side in (side for side in POINTS if side > taps):
         yield Method(
             f"Winograd, side {side}", partial(_kernels, problem, side), is_zero((best - side) * (best - side))
@@ -38,8 +38,8 @@ def _maps_and_channels(problem: ConvProblem) -> tuple[Shape, Size]:
 
 
 def _kernels(problem: ConvProblem, side: int) -> list[Kernel]:
-    a, b, kernel, stores = problem.left, problem.right, problem.kernel, problem.epilogue.stores
-    fast = Winograd(side, int(kernel[0]), *_maps_and_channels(problem), problem.parallelism)
+    a, b, kernel = problem.left, problem.right, problem.kernel
+    fast = Winograd(side, int(kernel[0]), *_maps_and_channels(problem), problem)
     lows = [low for low, _ in problem.geometry.pads(kernel)]
 
     def weight_gradient(kept: ConvProblem) -> list[Kernel]:
@@ -55,13 +55,13 @@ def _kernels(problem: ConvProblem, side: int) -> list[Kernel]:
             Maps(a.at, a.shape, lows),
             Filters(b.at, b.shape, 1),
             lambda at: b.at((*at[:2], *in_filter(problem, at[2:]))),
-            stores,
+            problem,
             direct(problem),
         )
     return fast.convolve(
         Maps(b.at, b.shape, [size - 1 - low for size, low in zip(kernel, lows, strict=True)]),
         Filters(a.at, a.shape, 0),
         lambda at: a.at((at[1], at[0], *in_filter(problem, mirrored(kernel, at[2:])))),
-        stores,
+        problem,
         direct(problem),
     )

@@ -40,7 +40,7 @@ from graphc.plan.expr import (
     where,
 )
 from graphc.plan.index import Axis, Index, Position, flatten
-from graphc.plan.kernels import Kernel, LoopKernel, Map, Rows
+from graphc.plan.kernels import Kernel, LoopKernel, Map, Prepared, Rows
 from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism, Probe, once
 from graphc.plan.methods.folds import in_memory_order
@@ -99,7 +99,7 @@ class _Flag:
         return [Store(buffer, Index(), Literal("bool", own), when) for buffer, own in pairs]
 
     def if_set(self, kernels: Sequence[Kernel]) -> Kernel:
-        return LoopKernel(Axis("step", 1), [], kernels, self._false)
+        return LoopKernel(Axis("step", 1), [], kernels, self._false, is_rare=True)
 
     def unless_set(self, kernels: Sequence[Kernel]) -> Kernel:
         return LoopKernel(Axis("step", 1), [], kernels, self._true)
@@ -118,9 +118,11 @@ class AccuracyCheck:
     def either(self, winograd: Sequence[Kernel], direct: Sequence[Kernel]) -> list[Kernel]:
         return [*self._kernels, self._unsafe.unless_set(winograd), self._unsafe.if_set(direct)]
 
-    def of_convolution(self, x: Maps, w: Filters) -> Callable[[Position, int, int], Expr]:
+    def of_convolution(self, x: Maps, w: Filters, are_kept: bool) -> Callable[[Position, int, int], Expr]:
         """Returns a factor for each result of each tile: 0 if its window holds only zeros, or else 1."""
-        weight = self._channel_magnitudes(w)
+        start, weight = len(self._kernels), self._channel_magnitudes(w)
+        if are_kept:
+            self._kernels[start:] = map(Prepared, self._kernels[start:])
         cells = self._cells(x, self._pixel_magnitudes(x, weight), self._step + self._taps - 1)
         whole, step, taps = _float(_greatest([cell for row in cells for cell in row])), self._step, self._taps
         across = [[_greatest(row[j : j + taps]) for j in range(step)] for row in cells]
@@ -180,7 +182,7 @@ class AccuracyCheck:
             return [Store(buffer, flatten(at, kept), value)]
 
         greatest = ReductionProblem(
-            read=read,
+            terms=lambda at: [read(at)],
             extents=shape,
             order=range(len(shape)),
             axes=axes,

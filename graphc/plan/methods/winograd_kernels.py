@@ -11,8 +11,10 @@ It does not suit all data, so `winograd_check.py` chooses between it and the dir
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from graphc.graph.sizes import (
     Shape,
@@ -36,25 +38,35 @@ from graphc.plan.expr import (
     Read,
     Span,
     Store,
+    Tally,
     Write,
+    both,
     cast,
     flat_axis,
+    in_each_lane,
     in_range,
     nearest,
 )
 from graphc.plan.index import Axis, Index, flatten
-from graphc.plan.kernels import Contraction, Factor, Kernel, Map
-from graphc.plan.loops import Parallelism, Turns, single
+from graphc.plan.kernels import Contraction, Factor, Kernel, Map, Prepared
+from graphc.plan.loops import Turns, single
+from graphc.plan.methods.sequels import completed
 from graphc.plan.methods.toom_cook import POINTS, Grid, Matrix, combined, matrices, transform, transposed
 from graphc.plan.methods.winograd_check import AccuracyCheck, Filters, Maps
+from graphc.plan.operands import Pooling
+from graphc.plan.problems import ConvProblem
 
 _DTYPE = "float32"
 _LEAST_WORK = 2**26  # multiply-adds. Below this, exact ties and a quick compilation are worth more.
+_WAIT = 14  # multiply-adds, in the time that one weight takes to come from memory
 _MOST_IN_FLIGHT = 2**21  # transformed elements, so that they stay in the last-level cache
 
 
-def quickest_side(maps: Shape, channels: Size, taps: int) -> Size:
-    """The side of the input tiles that is quickest for these feature maps; 0 if direct is."""
+def quickest_side(maps: Shape, channels: Size, taps: int, are_kept: bool) -> Size:
+    """The side of the input tiles that is quickest for these feature maps; 0 if direct is.
+
+    Filters that `are_kept` from call to call cost no transform, but still have to come from memory.
+    """
     batch, filters, height, width = maps
     pairs = channels * filters
     direct = batch * height * width * taps * taps * pairs
@@ -62,13 +74,20 @@ def quickest_side(maps: Shape, channels: Size, taps: int) -> Size:
     def cost(side: int) -> Size:
         """In multiply-adds: the products, then what the transforms of maps and filters are worth."""
         tiles = batch * product(ceil_div(size, side - taps + 1) for size in (height, width))
-        return atomic(10 * side * side * (tiles * (pairs + 40 * (channels + filters)) + 24 * pairs))
+        products = (maximum(tiles, _WAIT) + 2 if are_kept else tiles + 24) * pairs
+        return atomic(10 * side * side * (products + tiles * 40 * (channels + filters)))
 
     best: Size = 0
-    least = atomic(7 * (direct + taps * taps * 24 * pairs))  # that packs the filters too
+    least = atomic(
+        8 * direct if are_kept else 7 * (direct + taps * taps * 24 * pairs)
+    )  # that packs the filters too
     for side in (side for side in POINTS if side > taps):
         best, least = select(is_below(cost(side), least), side, best), minimum(cost(side), least)
     return select(is_below(direct, _LEAST_WORK), 0, best)
+
+
+def _holds_windows(step: int, pooling: Pooling) -> bool:
+    return all(step % side == 0 for side in pooling.window)
 
 
 def _block_width(count: Size) -> Size:
@@ -89,7 +108,7 @@ class _Planes:
     def __init__(self, side: int, rows: Size, columns: Size, spread: bool = True) -> None:
         self.side, self._row = side, _pitch(columns) if spread else columns
         self._plane = _pitch(rows * self._row)
-        self.buffer = Buffer(_DTYPE, self._plane * side * side)
+        self.buffer = Buffer(_DTYPE, self._plane * side * side, on_lines=True)
 
     def address(self, point: Index | int, row: Index, column: Index) -> Index:
         return (Index() + point) * self._plane + row * self._row + column
@@ -113,11 +132,15 @@ class Winograd:
     To keep what is transformed in cache, either the images go through a few at a time, or the filters do.
     """
 
-    def __init__(self, side: int, taps: int, maps: Shape, channels: Size, device: Parallelism) -> None:
+    def __init__(self, side: int, taps: int, maps: Shape, channels: Size, problem: ConvProblem) -> None:
+        device, are_kept = problem.parallelism, problem.has_unchanging_filters
         self.side, self.taps, self.step, self.device = side, taps, side - taps + 1, device
-        self.check = AccuracyCheck(maps, self.step, taps, device)
+        self.are_kept, self.check = are_kept, AccuracyCheck(maps, self.step, taps, device)
         self.a, self.g, self.bt = matrices(side, taps)
         (batch, self.filters, *self.size), self.channels = maps, channels
+        if isinstance(pooling := problem.sequel, Pooling) and _holds_windows(self.step, pooling):
+            # No tile may lie past the last window.
+            self.size = [n * side for n, side in zip(pooling.epilogue.shape[2:], pooling.window, strict=True)]
         grid = [atomic(ceil_div(size, self.step)) for size in self.size]
         each = grid[0] * grid[1] * side * side * (channels + self.filters)
         # Enough that going through the transformed filters again for each lot costs little.
@@ -128,7 +151,7 @@ class Winograd:
         self.image = self.lots.index * images + image
         self.width = _block_width(self.filters)
         blocks = self.filters // self.width
-        if self.lots.count == 1:
+        if self.lots.count == 1 and not are_kept:
             self.blocks = largest_divisor(
                 blocks, _MOST_IN_FLIGHT // 2 // (side * side * channels * self.width)
             )
@@ -188,10 +211,10 @@ class Winograd:
         return Contraction(batch, row, column, depth, parts, Factor.of(left), right, total, stores, method)
 
     def convolve(
-        self, x: Maps, w: Filters, weight: Read, store: Write, direct: Sequence[Kernel]
+        self, x: Maps, w: Filters, weight: Read, problem: ConvProblem, direct: Sequence[Kernel]
     ) -> list[Kernel]:
         """`weight` reads `w` at (filter, channel, *tap), in the order of a cross-correlation."""
-        factor = self.check.of_convolution(x, w)
+        factor = self.check.of_convolution(x, w, self.are_kept)
         (to_points, u), (split, v), tile = self._filters(weight), self._tiles(x, self.bt), self.tile
         m = _Planes(self.side, tile.extent, self.filters)
         batch, (point, block) = flat_axis("batch", (self.side**2, self.blocks))
@@ -204,19 +227,37 @@ class Winograd:
         )
         f = Axis("i", self.filters)
         y = transform(transposed(self.a), m.grid(tile.index, f.index))
-        rows, columns = (self._lines(axis, self.size[axis], self.step, 0) for axis in (0, 1))
-        # Cells past the edge are written first, to the last that exists, which then gets its own value.
-        cells = [(i, j) for i in range(self.step) for j in range(self.step)][::-1]
-        stores: list[Store] = []
-        for i, j in cells:
-            value = y[i][j] * factor((self.image, *self.corner), i, j)
-            stores += store((self.image, f.index, rows[i][0], columns[j][0]), value)
-        join = Map(Span((tile,), f), stores)
+        y = [
+            [value * factor((self.image, *self.corner), i, j) for j, value in enumerate(line)]
+            for i, line in enumerate(y)
+        ]
+        join = Map(Span((tile,), f), self._stores(y, f, problem))
+        kept, to_points = (list(map(Prepared, to_points)), []) if self.are_kept else ([], to_points)
         if self.lots.count == 1:
             kernels = [split, *self.filter_lots.of(*to_points, product), join]
         else:
             kernels = [*to_points, *self.lots.of(split, product, join)]
-        return self.check.either(kernels, direct)
+        return [*kept, *self.check.either(completed(kernels, problem.sequel, self.device), direct)]
+
+    def _stores(self, y: Grid, f: Axis, problem: ConvProblem) -> list[Store]:
+        """For each cell of a tile, or for each pooling window in it."""
+        epilogue, (tall, wide), sequel = problem.epilogue, (1, 1), problem.sequel
+        if isinstance(sequel, Pooling) and _holds_windows(self.step, sequel):
+            epilogue, (tall, wide) = sequel.epilogue, sequel.window
+
+        def lines(axis: int, side: int) -> Iterator[tuple[int, Index, Expr | None]]:
+            """Those past the edge come first. They are written to the last that exists, which then gets its own."""
+            for offset in reversed(range(self.step // side)):
+                index, length = self.corner[axis] * (self.step // side) + offset, epilogue.shape[2 + axis]
+                yield offset * side, nearest(index, length, exists := in_range(index, length)), exists
+
+        stores: list[Store] = []
+        for (i, row, in_rows), (j, column, in_columns) in itertools.product(lines(0, tall), lines(1, wide)):
+            totals = [value for line in y[i : i + tall] for value in line[j : j + wide]]
+            counts = in_each_lane(both(in_rows, in_columns), f)
+            own = epilogue.stores((self.image, f.index, row, column), *totals)
+            stores += [replace(store, when=counts) if isinstance(store, Tally) else store for store in own]
+        return stores
 
     def weight_gradient(self, x: Maps, g: Maps, result: Write, direct: Sequence[Kernel]) -> list[Kernel]:
         """`result` takes (filter, channel, *tap)."""

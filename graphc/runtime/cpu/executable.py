@@ -52,6 +52,10 @@ def _forget_pool() -> None:
 os.register_at_fork(after_in_child=_forget_pool)
 
 
+def _copied(storage: Storage) -> Array:
+    return np.array(storage.host(), order="C")
+
+
 class Memory:
     """What one call at a time works in. The next call uses it again, which spares the page faults."""
 
@@ -116,7 +120,7 @@ class CpuRunner:
             if self._claimed:
                 reads = concurrent_reads()
                 for position, variable in self._claimed:
-                    given[position] = variable.claim(given[position], reads)
+                    given[position] = variable.claim(given[position], reads, "host", _copied)
             memory, space = self._take_memory(), workspace.take(self._tables.nbytes)
             arrays = [memory.arena, space, memory.prepared]
             for position in program.inputs:

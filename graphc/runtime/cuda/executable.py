@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.graph.shared import SharedVariable, Storage, dense
+from graphc.graph.shared import SharedVariable, Storage, concurrent_reads, dense
 from graphc.graph.types import itemsize
 from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.gpu import Gpu
@@ -56,12 +56,19 @@ class CudaExecutable:
         self.gpu, self.launcher, self.caller = gpu, launcher, caller
         self.token = object()  # stands for it, without keeping it alive
         if gpu.name not in caller.kept:
+            first = len(launcher.program.outputs) - len(caller.replaced)
+            swapped = [x for n, x in enumerate(caller.replaced, first) if n not in launcher.program.in_place]
             reserves = [Reserve(gpu.pool) for _ in launcher.program.outputs]
-            caller.kept[gpu.name] = reserves, Spares(gpu.pool, caller.replaced), _Prepared(gpu.pool)
+            caller.kept[gpu.name] = reserves, Spares(gpu.pool, swapped), _Prepared(gpu.pool)
         self.reserves, self.spares, self.prepared = caller.kept[gpu.name]
 
     def runner(self, registers: array[int]) -> CudaRunner:
         return CudaRunner(self, registers)
+
+
+def _status_words(program: Program) -> int:
+    """One for each check. With edits in place, a last one is set once those are bound to be made."""
+    return len(program.checked_steps) + bool(program.in_place)
 
 
 class _Transfers:
@@ -73,7 +80,7 @@ class _Transfers:
         # These two go by the position among the call's values.
         self.arguments = {n: self._place(given[n].nbytes) for n in on_host if given[n].nbytes <= _MOST_PINNED}
         self.resident = [n for n in program.inputs if n not in self.arguments]
-        self.status = self._place(STATUS_BYTES * len(program.checked_steps))
+        self.status = self._place(STATUS_BYTES * _status_words(program))
         self.results = {n: self._place(size) for n, size in enumerate(result_bytes) if size <= _MOST_PINNED}
 
     def _place(self, nbytes: int) -> int:
@@ -102,7 +109,10 @@ class CudaRunner:
         self._replays = Replays(self._gpu) if registers[program.launches] <= _MOST_RECORDED else None
         self._arena_bytes, self._shapes = registers[program.arena_bytes], output_shapes(program, registers)
         self._first_state = len(self._shapes) - len(caller.replaced)
-        self._state_shapes = self._shapes[self._first_state :]
+        self._swapped = [n for n in range(self._first_state, len(self._shapes)) if n not in program.in_place]
+        self._state_shapes = [self._shapes[n] for n in self._swapped]
+        # For each output that is edited in place, its position among a call's values.
+        self._edited = {n: program.inputs[number] for n, number in sorted(program.in_place.items())}
         # The values that may be on the host in one call, and on the device in the next.
         self._movable = [n for n, x in enumerate(caller.leaves) if not isinstance(x, SharedVariable)]
         self._layouts: dict[tuple[object, ...], _Transfers] = {}
@@ -140,13 +150,17 @@ class CudaRunner:
 
     def _call(
         self,
-        given: Sequence[Any],
+        given: list[Any],
         resident: list[int] | None,
         transfers: _Transfers,
         commit: Commit,
         into: Sequence[Any],
     ) -> list[Any]:
         gpu, program, spares = self._gpu, self._program, self._executable.spares
+        for position in self._edited.values():
+            variable, before = self._executable.caller.leaves[position], given[position]
+            given[position] = variable.claim(before, concurrent_reads(), gpu.name, self._copied)
+            resident = resident if given[position] is before else None
         if resident is None:
             held = [self._resident(given[n]) for n in transfers.resident]
             resident = [x.address for x in held]
@@ -166,39 +180,61 @@ class CudaRunner:
             [workspace.address + x if type(x) is int else x.address for x in targets],
             resident,
         )
+        status = np.ndarray(_status_words(program), "i", workspace.pinned, transfers.status)
+        if self._edited:
+            status[-1] = 0
         try:
-            self._upload(given, transfers)
-            if prepared:
-                self._prepare(given, addresses, prepared)
-            self._replays.run(addresses, self._queue) if self._replays else self._queue(addresses, None)
-        finally:
-            # A fault then belongs to this call and precedes any change of state; pinned memory is free again.
-            if transfers.size or not into:
-                gpu.wait()
-        if checks := len(program.checked_steps):
-            failed = np.ndarray(checks, "i", workspace.pinned, transfers.status).tolist()
-            if any(failed):
+            self._run(given, addresses, prepared, waits=bool(transfers.size) or not into)
+            if any(failed := status.tolist()[: len(program.checked_steps)]):
                 raise FailedStep(next(compress(program.checked_steps, failed)))
-        if into:
-            return [a if a is b else a.fill_from(b) for a, b in zip(into, targets, strict=True)]
-        results = [*map(self._result, range(len(targets)), targets), *state.storages]
-        replaced = spares.renew(state, gpu.name) if state.storages else None
-        any(commit(results))
+            if into:
+                return [a if a is b else a.fill_from(b) for a, b in zip(into, targets, strict=True)]
+            results, replaced = self._committed(given, targets, state, commit)
+        except (KeyboardInterrupt, SystemExit):
+            if self._edited:  # if those have been made, so must the other updates be
+                gpu.wait()
+                if status[-1]:
+                    self._committed(given, targets, state, commit)
+            raise
         spares.keep(replaced)
         return results
+
+    def _run(self, given: Sequence[Any], at: _Addresses, prepared: Allocation | None, waits: bool) -> None:
+        try:
+            self._upload(given, at.transfers)
+            if prepared:
+                self._prepare(given, at, prepared)
+            self._replays.run(at, self._queue) if self._replays else self._queue(at, None)
+        finally:
+            if (
+                waits
+            ):  # a fault then belongs to this call and precedes its commit; pinned memory is free again
+                self._gpu.wait()
+
+    def _committed(
+        self, given: Sequence[Any], targets: Sequence[Any], state: StateBuffers, commit: Commit
+    ) -> tuple[list[Any], StateBuffers | None]:
+        """The results, and the state that they have replaced if that can be used again."""
+        results = [*map(self._result, range(len(targets)), targets), *state.storages]
+        for number, position in self._edited.items():
+            results.insert(number, given[position])
+        replaced = self._executable.spares.renew(state, self._gpu.name) if state.storages else None
+        any(commit(results))
+        return results, replaced
 
     def _bases(self, at: _Addresses) -> list[int]:
         start, transfers = self._gpu.workspace.address, at.transfers
         places = {n: start + offset for n, offset in transfers.arguments.items()}
         places.update(zip(transfers.resident, at.resident, strict=True))
-        inputs = [places[n] for n in self._program.inputs]
+        inputs, outputs = [places[n] for n in self._program.inputs], [*at.targets, *at.state]
+        for number, position in self._edited.items():
+            outputs.insert(number, places[position])
         return [
             start + transfers.size,
             start + transfers.status,
             at.prepared,
             *inputs,
-            *at.targets,
-            *at.state,
+            *outputs,
         ]
 
     def _prepare(self, given: Sequence[Any], at: _Addresses, block: Allocation) -> None:
@@ -210,11 +246,18 @@ class CudaRunner:
 
     def _queue(self, at: _Addresses, stream: Any) -> None:
         driver, bases = self._gpu.driver, self._bases(at)
-        if checks := len(self._program.checked_steps):
-            driver.memset_d8_async(bases[STATUS], 0, STATUS_BYTES * checks, stream)
-        self._launcher(self._tables, self._tables.main, bases, stream)
-        if (download := self._gpu.workspace.pinned[at.transfers.status : at.transfers.size]).size:
-            driver.memcpy_dtoh_async(download, bases[STATUS], stream)
+        if words := _status_words(self._program):
+            driver.memset_d8_async(bases[STATUS], 0, STATUS_BYTES * words, stream)
+        try:
+            self._launcher(self._tables, self._tables.main, bases, stream)
+        finally:
+            if (download := self._gpu.workspace.pinned[at.transfers.status : at.transfers.size]).size:
+                driver.memcpy_dtoh_async(download, bases[STATUS], stream)
+
+    def _copied(self, storage: Storage) -> CudaArray:
+        if (own := storage.copies.get(self._gpu.name)) is not None:
+            return CudaArray(self._gpu, own.shape, own.dtype).fill_from(own)
+        return CudaArray.of(self._gpu, storage.host())
 
     def _prepared_block(self) -> Allocation:
         block, nbytes = self._executable.prepared.block, self._program.prepared_bytes
@@ -224,7 +267,7 @@ class CudaRunner:
         return self._gpu.pool.take(nbytes)
 
     def _new_state(self) -> StateBuffers:
-        arrays = [self._output(n) for n in range(self._first_state, len(self._shapes))]
+        arrays = [self._output(n) for n in self._swapped]
         storages = [Storage(x, self._gpu.name) for x in arrays]
         return StateBuffers(storages, [x.address for x in arrays], self._state_shapes)
 

@@ -1,0 +1,122 @@
+"""Work that sees many elements of a result: its pooling, or its sums down columns.
+
+A method takes that into its own kernels where it can. Where it cannot, the result is stored, and more kernels follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from graphc.graph.sizes import ceil_div
+from graphc.plan.expr import Buffer, Expr, Literal, Load, Span, Store, Tally, where
+from graphc.plan.index import Axis, Index, Position, flatten, row_major
+from graphc.plan.kernels import Contraction, Kernel, LoopKernel, Map
+from graphc.plan.loops import Parallelism, map_kernel
+from graphc.plan.methods.folds import Finish, fold_kernels
+from graphc.plan.operands import Pooling, Sequel, Sums
+
+
+def completed(kernels: Sequence[Kernel], sequel: Sequel | None, device: Parallelism) -> list[Kernel]:
+    """`kernels`, with whatever of the sequel they have not done."""
+    if isinstance(sequel, Pooling):
+        results = {store.buffer for store in sequel.epilogue.body}
+        is_done = any(store.buffer in results for k in _flat(kernels) for store in _stores(k))
+        return [*kernels, *([] if is_done else sequel.apart())]
+    tallying = [k for k in _flat(kernels) if any(isinstance(store, Tally) for store in _stores(k))]
+    if not sequel or not tallying:
+        return list(kernels)
+    if not all(_can_tally(k, sequel) for k in tallying):
+        return [*_rebuilt(kernels, tallying, lambda k: [replace(k, stores=_plain(k))]), *sequel.apart()]
+    if len(tallying) == 1 and any(k is tallying[0] for k in kernels):
+        return _rebuilt(kernels, tallying, lambda k: _summing(k, sequel, sequel.finish, device))
+    return _in_instalments(kernels, tallying, sequel, device)
+
+
+def _in_instalments(
+    kernels: Sequence[Kernel], tallying: Sequence[Kernel], sums: Sums, device: Parallelism
+) -> list[Kernel]:
+    """Several kernels, or several turns of one, each add their share."""
+
+    def so_far(column: Index) -> list[Expr]:
+        return [Load(buffer.dtype, buffer, column) for buffer in sums.buffers]
+
+    def keep(column: Index, totals: Sequence[Expr]) -> list[Store]:
+        return [Store(buffer, column, total) for buffer, total in zip(sums.buffers, totals, strict=True)]
+
+    def add(column: Index, *totals: Expr) -> list[Store]:
+        return keep(column, list(map(Expr.__add__, so_far(column), totals)))
+
+    def each_column(stores: Callable[[Position], Sequence[Store]]) -> Kernel:
+        return map_kernel((sums.buffers[0].count,), (0,), stores)
+
+    return [
+        each_column(lambda at: keep(at[0], [Literal(buffer.dtype, 0) for buffer in sums.buffers])),
+        *_rebuilt(kernels, tallying, lambda k: _summing(k, sums, add, device)),
+        each_column(lambda at: sums.finish(at[0], *so_far(at[0]))),
+    ]
+
+
+def _columns(k: Map | Contraction) -> tuple[Axis, ...]:
+    return (k.span.inner,) if isinstance(k, Map) else (k.batch, k.column)
+
+
+def _can_tally(k: Kernel, sums: Sums) -> bool:
+    if not isinstance(k, Map | Contraction):
+        return False
+    return all(store.address == row_major(_columns(k)) for store in k.stores if isinstance(store, Tally))
+
+
+def _summing(k: Map | Contraction, sums: Sums, finish: Finish, device: Parallelism) -> list[Kernel]:
+    """`finish` takes a column and its totals."""
+    terms = [
+        reduce(Expr.__add__, (where(store.when, store.value) for store in k.stores if store.buffer is buffer))
+        for buffer in sums.buffers
+    ]
+    column = Axis("i", sums.buffers[0].count) if isinstance(k, Contraction) else k.span.inner
+
+    def folded(rows: Span, terms: Sequence[Expr], alongside: Sequence[Store] = ()) -> list[Kernel]:
+        kept = Span((), column)
+        return fold_kernels(
+            kept, rows, "add", terms, lambda *x: finish(column.index, *x), False, device, alongside
+        )
+
+    if isinstance(k, Map):
+        *outer, last = k.span.outer or [Axis("row", 1)]
+        return folded(Span(tuple(outer), last), terms, _plain(k))
+    band = Axis("band", ceil_div(k.row.extent, device.tally_rows))
+    partials, shape = (
+        [Buffer(x.dtype, band.extent * column.extent) for x in terms],
+        (band.extent, column.extent),
+    )
+    own = flatten((divmod(k.row.index, device.tally_rows)[0], row_major(_columns(k))), shape)
+    tallies = [Tally(buffer, own, term) for buffer, term in zip(partials, terms, strict=True)]
+    loads = [Load(buffer.dtype, buffer, row_major((band, column))) for buffer in partials]
+    return [replace(k, stores=_plain(k), tallies=tallies), *folded(Span((), band), loads)]
+
+
+def _stores(k: Kernel) -> Sequence[Store]:
+    return getattr(k, "stores", ())
+
+
+def _plain(k: Kernel) -> list[Store]:
+    return [store for store in _stores(k) if not isinstance(store, Tally)]
+
+
+def _flat(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
+    for k in kernels:
+        yield from _flat(k.body) if isinstance(k, LoopKernel) else [k]
+
+
+def _rebuilt(
+    kernels: Sequence[Kernel], chosen: Sequence[Kernel], change: Callable[[Any], Sequence[Kernel]]
+) -> list[Kernel]:
+    new: list[Kernel] = []
+    for k in kernels:
+        if isinstance(k, LoopKernel):
+            new.append(replace(k, body=_rebuilt(k.body, chosen, change)))
+        else:
+            new += change(k) if any(k is own for own in chosen) else [k]
+    return new
