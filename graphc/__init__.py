@@ -43,6 +43,7 @@ from graphc.reports.plan import Plan
 from graphc.rewrite.traced import rule
 from graphc.settings import config
 from graphc.tensor import Lop, Rop, grad
+from graphc.tensor.recomputation import recompute
 from graphc.tensor.scan import foldl, foldr, map, reduce, scan, until
 from graphc.tensor.symbolic import from_sympy
 
@@ -111,6 +112,7 @@ __all__ = [
     "nn",
     "optim",
     "printing",
+    "recompute",
     "reduce",
     "rule",
     "save",

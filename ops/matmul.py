@@ -33,10 +33,10 @@ class MatMul(Op):
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
         a, b = node.inputs
-        return [matmul(g, _transposed(b)), matmul(_transposed(a), g)]
+        return [matmul(g, transposed(b)), matmul(transposed(a), g)]
 
 
-def _transposed(x: Variable) -> Variable:
+def transposed(x: Variable) -> Variable:
     return dimshuffle(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 

@@ -34,6 +34,10 @@ class Mentions(Note):
     """The others count as used, though they are not needed: a cost's inputs, for its gradient."""
 
 
+class Argument(Note):
+    """Of a function that is recomputed: it tells that use of a variable from any other."""
+
+
 class Previous(Note):
     """A shared variable as one update finds it: after those that were built earlier."""
 

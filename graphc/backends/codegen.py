@@ -58,6 +58,9 @@ class Generator:
     stops_at_checks: ClassVar[bool] = (
         False  # the device ends a run at a failed step, so updates can be in place
     )
+    reads_strides: ClassVar[bool] = (
+        False  # its arguments stay where they are, so they can be read as they lie
+    )
     unsigned_ranges: ClassVar[bool] = False  # both ends of a range are tested by one comparison
 
     def __init__(self, target: Target) -> None:

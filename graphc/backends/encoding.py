@@ -68,7 +68,7 @@ def encode(
         arena_bytes=totals[1],
         largest_bytes=totals[2],
         prepared_bytes=linked.prepared_bytes,
-        prepared_from=[n for n, buffer in zip(inputs, linked.inputs, strict=True) if buffer in read],
+        prepared_from=[n for n, buffer in zip(inputs, linked.inputs, strict=False) if buffer in read],
         checked_steps=checked_steps,
         in_place=in_place or {},
     )

@@ -50,6 +50,7 @@ class Assembly:
     shapes: Shapes
     checked_steps: Sequence[int]  # for each status word, the step that may set it
     in_place: dict[int, int]  # for each output that is written over an input, that input
+    strided: Sequence[Variable]  # the inputs whose strides follow all inputs
 
     def steps(self, idle: bool = True) -> list[list[Launch]]:
         return [list(launches_in(script, idle)) for script in self.scripts]
@@ -123,6 +124,7 @@ def assemble(
     inputs = [x for x in builder.buffers if not x.owner]
     results: list[tuple[Buffer, Shape]] = [(buffer, (buffer.count,)) for buffer in shown]
     results += [(builder.buffer(x), builder.shapes.of[x]) for x in outputs]
+    strided = [x for x in inputs if x in builder.strides]
     checked = {step.failed: number for number, step in enumerate(steps) if step.failed}
     items = _in_order(steps, scripts, overwrites.early_checks)
     if builder.allowed:
@@ -133,13 +135,22 @@ def assemble(
     whole = generator.script(builder.clock.start()) + items if builder.clock else generator.arranged(items)
     numbers, status = {x: n for n, x in enumerate(inputs)}, [*checked, *filter(None, [builder.allowed])]
     return Assembly(
-        link(generator, whole, [*map(builder.buffer, inputs)], results, builder.counts(), status, prologue),
+        link(
+            generator,
+            whole,
+            [*map(builder.buffer, inputs), *map(builder.strides.__getitem__, strided)],
+            results,
+            builder.counts(),
+            status,
+            prologue,
+        ),
         scripts,
         inputs,
         {x: buffer for x, buffer in builder.buffers.items() if x in builder.shapes.of},
         builder.shapes,
         list(checked.values()),
         {n: numbers[overwritten[x]] for n, x in enumerate(outputs, len(shown)) if x in overwritten},
+        strided,
     )
 
 

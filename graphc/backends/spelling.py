@@ -38,6 +38,7 @@ _INLINE = {
     "to_bfloat16": "to_bfloat16({})",
     "from_bfloat16": "__uint_as_float((u32){} << 16)",
     "magnitude_bits": "to_bitsf({}) & 0x7fffffff",
+    "strided": "{} * {}",
     "bit": "1u << ({} & 31)",
     "from_bits": "from_bitsf({})",
     "rectify_grad": "{1} > 0 ? {0} : 0",

@@ -80,7 +80,7 @@ class Setup:
         return Pipeline(self.mode.without.union(guess), self.mode.rules)
 
     def options(self) -> Options:
-        return Options("fusion" not in self.mode.without, self.mode.nan_guard)
+        return Options("fusion" not in self.mode.without, self.mode.nan_guard, self.mode.debug)
 
     def without(self, *names: str) -> Setup:
         return replace(self, mode=replace(self.mode, without=self.mode.without.union(names)))

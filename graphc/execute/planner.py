@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.sizes import Family, Pattern, Size
 from graphc.graph.traversal import leaves as leaves_of
 from graphc.graph.variable import Constant, Variable
+from graphc.plan.expr import Buffer
 from graphc.plan.fusion import with_own_buffers
 from graphc.plan.groups import Group
 from graphc.plan.inplace import in_place
@@ -116,6 +118,11 @@ class Planner:
         # A device that goes on after a failed check has to guard each write, which only edits are worth.
         overwrites = in_place(self.groups, self.schedule.homes, alike, True, not generator.stops_at_checks)
         builder = StepBuilder(shapes, self.schedule, generator, unchanging=set(self._unchanging))
+        if generator.reads_strides:
+            tables = self.schedule.tables(
+                shapes, [x for x in self.leaves if not isinstance(x, SharedVariable)]
+            )
+            builder.strides = {x: Buffer("int64", x.ndim) for x in tables}
         shown = self.probes.attach(builder) if device and self.probes else ()
         assembly = assemble(self.groups, self.outputs, builder, generator, overwrites, shown)
         return Planned(assembly, family, self.schedule.largest(shapes), generator.stops_at_checks)
@@ -134,6 +141,7 @@ class Planner:
         program = encode(
             assembly.linked, family, stops, inputs, largest, assembly.checked_steps, assembly.in_place
         )
+        program = replace(program, strided=[assembly.inputs.index(x) for x in assembly.strided])
         return program, is_final and not isinstance(program.code, list)
 
     def shelf(self, pattern: Pattern, device: Device) -> Shelf | None:

@@ -15,6 +15,7 @@ from graphc.graph.shapes import Shapes
 from graphc.graph.sizes import concrete
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
+from graphc.ops.shape import Join
 from graphc.plan.clock import Clock
 from graphc.plan.cost import work_by_step
 from graphc.plan.expr import Buffer
@@ -61,6 +62,11 @@ class Probes:
         for x, flat in zip(self._intermediates, intermediates, strict=True):
             shape, order = concrete(shapes.of[x]), self._schedule.layout.stored(x)
             values[x] = flat.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
-        value = on_host(values | dict(zip(self._schedule.outputs, results, strict=True)))
+        value = on_host(values := values | dict(zip(self._schedule.outputs, results, strict=True)))
+        for join in reversed(dict.fromkeys(self._schedule.homes.values())):
+            assert isinstance(join.op, Join)
+            edges = np.cumsum([int(shapes.of[x][join.op.axis]) for x in join.inputs])
+            parts = zip(join.inputs, np.split(value(join.out), edges, join.op.axis), strict=False)
+            values.update((x, part) for x, part in parts if self._schedule.homes.get(x) is join)
         for group in self._schedule.groups:
             kernels.check(group, value, shapes.of, self._setup.precision)

@@ -45,8 +45,15 @@ class Node:
                 yield from _match_all(self.inputs, node.inputs[::-1], inspect, bound)
 
 
+class Search:
+    """A pattern that looks behind a variable in a way of its own."""
+
+    def matches(self, variable: Variable, inspect: Inspect, bound: Bindings) -> Iterator[Bindings]:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Moved:
+class Moved(Search):
     """Matches `source` behind any number of ops that only move its elements about.
 
     `bind` names a function that moves another tensor in the same way.
@@ -69,7 +76,7 @@ class Moved:
         return _match(self.source, variable, inspect, {**bound, self.bind: move})
 
 
-Pattern: TypeAlias = Node | Moved | str | float
+Pattern: TypeAlias = Node | Search | str | float
 
 
 def uniform_value(variable: Variable, inspect: Inspect = lambda variable: variable.owner) -> Any:
@@ -98,7 +105,7 @@ def _match(pattern: Pattern, variable: Variable, inspect: Inspect, bound: Bindin
     if isinstance(pattern, str):
         if bound.get(pattern, variable) is variable:
             yield {**bound, pattern: variable}
-    elif isinstance(pattern, Moved):
+    elif isinstance(pattern, Search):
         yield from pattern.matches(variable, inspect, bound)
     elif isinstance(pattern, Node):
         node = inspect(variable)

@@ -9,6 +9,7 @@ from graphc.graph.shapes import Shapes
 from graphc.graph.sizes import Size, product
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.attention import AttentionGrad, AttentionOp
 from graphc.ops.conv import Conv, ConvGradInput, ConvGradWeights
 from graphc.ops.matmul import MatMul
 from graphc.ops.pool import PoolOp
@@ -28,6 +29,9 @@ def _flops(node: Apply, shapes: Shapes) -> Size:
     match node.op:
         case MatMul():
             return 2 * product(out) * inputs[0][-1]
+        case AttentionOp():
+            (*rows, width), (*_, keys, _), (*_, mixed) = inputs[:3]
+            return (4 if isinstance(node.op, AttentionGrad) else 2) * product(rows) * keys * (width + mixed)
         case Conv():
             return 2 * product(out) * product(inputs[1][1:])
         case ConvGradInput():

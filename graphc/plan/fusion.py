@@ -16,7 +16,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import count, islice
+from itertools import count
+from operator import attrgetter
 from typing import NamedTuple
 
 from graphc.graph.origin import Origin
@@ -40,6 +41,7 @@ class _Use(NamedTuple):
     host: Apply  # the kept node that would compute the value
     route: tuple[Apply, ...]  # the nodes on the way there that change the position
     repeated: bool
+    again: bool = False
 
 
 _Source = tuple[Variable, tuple[Apply, ...] | None]  # with the views on the way, if it is read one to one
@@ -138,7 +140,9 @@ class _Graph:
         depth: dict[Variable, int] = defaultdict(int)
         inlined: dict[Apply, int] = defaultdict(int)
         for node in reversed(self.nodes):
-            own = list(islice(uses.pop(node.out, ()), 2))  # "more than one" is all that matters
+            own = sorted(uses.pop(node.out, ()), key=attrgetter("again"))[
+                :2
+            ]  # "more than one" is all that matters
             too_big = depth[node.out] > _DEEPEST or any(inlined[use.host] > _MOST_INLINED for use in own)
             if reason := self._why_kept(node, own, too_big):
                 kept[node] = reason
@@ -146,9 +150,10 @@ class _Graph:
             inlined[own[0].host] += 1
             for x, access in self.edges(node):
                 depth[x] = max(depth[x], depth[node.out] + 1)
-                for host, route, repeated in own:
+                for host, route, repeated, again in own:
                     moved = route if access is Access.SAME else (*route, node)
-                    uses[x][_Use(host, moved, repeated or access is Access.REPEATED)] = None
+                    repeated |= access in (Access.REPEATED, Access.AGAIN)
+                    uses[x][_Use(host, moved, repeated, again or access is Access.AGAIN)] = None
         return kept
 
     def _shifted(self, node: Apply) -> Variable | None:
@@ -177,6 +182,8 @@ class _Graph:
             # A matrix that becomes feature maps is stored as they are, channels last.
             return Apart.FREE_THERE if node.out.ndim >= 4 and node.inputs[0].ndim <= 2 else None
         if node.op.is_view or node in self._free:
+            return None
+        if uses and all(use.again for use in uses) and node.out.broadcastable[-2:] == (False, False):
             return None
         if len(uses) > 1:
             return None if self._is_shift(node) and not repeated else Apart.SHARED

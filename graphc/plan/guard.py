@@ -29,7 +29,14 @@ _NO_LIMITS = {
     "maximum": {0: -np.inf, 1: -np.inf},
     "minimum": {0: np.inf, 1: np.inf},
 }
-_BOUNDED = {"Softmax", "sigmoid", "tanh", "exp"}  # where a mask of -inf has done its work
+_BOUNDED = {
+    "Softmax",
+    "sigmoid",
+    "tanh",
+    "exp",
+    "Attention",
+    "AttentionGrad",
+}  # where a mask of -inf has done its work
 
 
 class Watch:

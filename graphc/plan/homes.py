@@ -13,7 +13,7 @@ from graphc.plan.layout import Layout
 from graphc.plan.lowering.indexing import MOST_SPECIALISED_PARTS
 
 
-def find_homes(steps: Steps, layout: Layout) -> dict[Variable, Apply]:
+def find_homes(steps: Steps, layout: Layout, edits: bool) -> dict[Variable, Apply]:
     """For each such value, the node in whose result it lies."""
     homes: dict[Variable, Apply] = {}
 
@@ -24,7 +24,7 @@ def find_homes(steps: Steps, layout: Layout) -> dict[Variable, Apply]:
 
     for group in steps:
         node = group.head
-        if edit := edit_of(group):
+        if edits and (edit := edit_of(group)):
             is_last = _after_other_readers(steps, group, edit.base)
             if is_last and can_move(edit.base, group) and layout.stored(edit.base) == layout.stored(node.out):
                 homes[edit.base] = node

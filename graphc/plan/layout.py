@@ -16,11 +16,12 @@ from graphc.ops.conv import Conv, ConvGradInput, ConvGradWeights
 from graphc.ops.elemwise import Pointwise
 from graphc.ops.indexing import SetSlice, Slice
 from graphc.ops.pool import PoolOp
+from graphc.ops.recomputation import Again
 from graphc.ops.scan import Scan
 from graphc.ops.shape import Join, Rebroadcast
 from graphc.ops.templated import Templated
 
-_KEEP_AXES = (Pointwise, PoolOp, Join, Slice, SetSlice, Rebroadcast)
+_KEEP_AXES = (Pointwise, PoolOp, Join, Slice, SetSlice, Rebroadcast, Again)
 
 
 def channels_last(ndim: int) -> tuple[int, ...]:

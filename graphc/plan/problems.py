@@ -110,6 +110,36 @@ class ConvProblem(ProductProblem):
         return channels_last(len(self.shape))
 
 
+class Formula(NamedTuple):
+    """What becomes of an element at a position among attention's scores, and what of its gradient."""
+
+    value: Callable[[Position, Expr], Expr]
+    slope: Callable[[Position, Expr], Expr]
+    may_mask: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionProblem(Problem):
+    """`weights(softmax(scores(q @ k.T))) @ v`. The other results are each query's greatest score and its sum."""
+
+    q: Operand
+    k: Operand
+    v: Operand
+    scores: Formula
+    weights: Formula
+    others: tuple[Epilogue, Epilogue]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionGradProblem(AttentionProblem):
+    """The result is q's gradient, and the others are those of k and v."""
+
+    g: Operand
+    top: Operand
+    total: Operand
+    mean_slope: Operand
+
+
 class Method(NamedTuple):
     name: str
     kernels: Callable[[], Sequence[Kernel] | None]  # None if it turns out not to apply

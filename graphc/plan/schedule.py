@@ -8,18 +8,22 @@ from functools import reduce
 from typing import TypeAlias
 
 from graphc.graph.shapes import ShapeAnalysis, Shapes
-from graphc.graph.sizes import Size, maximum, product
+from graphc.graph.sizes import Size, hint, maximum, product
 from graphc.graph.traversal import toposort
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.indexing import Gather
 from graphc.ops.scan import Scan
 from graphc.plan.fusion import fuse, with_own_buffers
 from graphc.plan.groups import Group
 from graphc.plan.guard import Watch
 from graphc.plan.homes import find_homes
+from graphc.plan.inplace import sources
 from graphc.plan.joints import Steps, join_across_elements
 from graphc.plan.layout import Layout
 from graphc.plan.target import Options
+
+_FEW = 2**13  # elements
 
 StepKey: TypeAlias = tuple[Apply | None, Group]  # with the loop that it is in: two loops may share a body
 
@@ -39,7 +43,7 @@ class Schedule:
         self.layout = Layout(toposort(outputs), outputs)
         if options.fusion:
             join_across_elements(steps)
-        self.homes = find_homes(steps, self.layout) if options.fusion else {}
+        self.homes = find_homes(steps, self.layout, not options.keeps_values) if options.fusion else {}
         self.groups = list(steps)
 
     def body(self, loop: Apply) -> Body:
@@ -55,6 +59,18 @@ class Schedule:
             yield loop, group
             if isinstance(group.head.op, Scan):
                 yield from self.body(group.head).step_keys(group.head)
+
+    def tables(self, shapes: Shapes, arguments: Collection[Variable]) -> list[Variable]:
+        """The large arguments of which only a few elements are looked up. A dense copy would cost far more."""
+        looked_up = dict.fromkeys((x for x in arguments if x not in self.watch.faults), 0)
+        for group in self.groups:
+            head = group.head
+            for x in looked_up.keys() & group.reads:
+                if isinstance(head.op, Gather) and x in sources(group, head.inputs[:1]):
+                    looked_up[x] += max(hint(product(shapes.of[head.out])), _FEW)
+                else:
+                    del looked_up[x]
+        return [x for x, count in looked_up.items() if 0 < 4 * count < hint(product(shapes.of[x]))]
 
     def largest(self, shapes: Shapes) -> Size:
         """The bytes of the largest tensor that is stored, be it in a loop's body."""

@@ -13,7 +13,7 @@ from graphc.ops.shape import Join
 from graphc.plan import joint_steps
 from graphc.plan.clock import Clock
 from graphc.plan.edits import edit_kernels, only_if
-from graphc.plan.expr import Buffer, Expr, Load, Store
+from graphc.plan.expr import Buffer, Call, Expr, Load, Store, as_index, integer
 from graphc.plan.groups import Group, Joint
 from graphc.plan.guard import guard_kernel
 from graphc.plan.index import Index, Position, flatten
@@ -53,6 +53,7 @@ class StepBuilder:
         Buffer
     ] = ()  # leaves' buffers, which a device may write to only if `allowed` is set
     allowed: Buffer | None = None
+    strides: dict[Variable, Buffer] = field(default_factory=dict)  # of arguments that are read as they lie
     _tested: set[Variable] = field(default_factory=set)
 
     @property
@@ -76,6 +77,12 @@ class StepBuilder:
                 axis, before = home.op.axis, home.inputs[: home.inputs.index(variable)]
                 at = (*at[:axis], at[axis] + sum(self.shapes.of[x][axis] for x in before), *at[axis + 1 :])
             variable = home.out
+        if strides := self.strides.get(variable):
+            steps = (Load("int64", strides, Index(offset=axis)) for axis in range(variable.ndim))
+            offsets = (
+                Call("int64", "strided", [integer(i), step]) for i, step in zip(at, steps, strict=True)
+            )
+            return self.buffer(variable), sum(map(as_index, offsets), Index())
         return self.buffer(variable), flatten(at, self.shapes.of[variable], self.layout.stored(variable))
 
     def counts(self) -> list[Size]:

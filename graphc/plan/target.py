@@ -31,3 +31,4 @@ class Options:
 
     fusion: bool = True
     faults: frozenset[str] = frozenset()  # that the NaN guard looks for
+    keeps_values: bool = False  # no intermediate is written over, so that debug mode can read it

@@ -40,9 +40,10 @@ def traced(group: Group) -> dict[Variable, set[Along]]:
         for view in place.views:
             along = _shuffled(view, along)
         found[node.out].add(along)
+    placed = set(found)
     for node in reversed(group.nodes):
         for position, x in enumerate(node.inputs):
-            if x in node.op.reads(node):
+            if x in node.op.reads(node) and x not in placed:
                 found[x] |= {_input_along(node, position, along) for along in found[node.out]}
     return found
 

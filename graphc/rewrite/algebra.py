@@ -12,6 +12,7 @@ from graphc.ops.elemwise import Identity, Pointwise, cast
 from graphc.ops.markers import ZeroGrad
 from graphc.ops.matmul import MatMul
 from graphc.ops.python import Block
+from graphc.ops.recomputation import Recomputed
 from graphc.ops.reduce import Sum
 from graphc.ops.scalar import abs_, divide, inv, isinf, mul, neg, power, sqr, sqrt, sub, switch
 from graphc.ops.shape import (
@@ -33,6 +34,7 @@ def drop_gradient_marker(node: Apply, x: Variable) -> Variable:
     return x
 
 
+@MERGE.rule(Node(Recomputed), example=lambda x: Recomputed(1)(x + x, x))
 @MERGE.rule(Node(Block), example=lambda x: Block(None, 1)(x + x, x))
 def inline_block(node: Apply) -> Sequence[Variable]:
     return node.op.reads(node)

@@ -11,13 +11,21 @@ from graphc.graph.log import Rewrite
 from graphc.graph.traversal import rebuild, toposort
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.scan import Scan
+from graphc.rewrite.attention import fuse_attention
 from graphc.rewrite.batching import batch_products
 from graphc.rewrite.branches import close_branches
 from graphc.rewrite.loops import accumulate_in_place, trim_loops
 from graphc.rewrite.stages import FOLD, MERGE, SIMPLIFY, STABILISE, STAGES
 from graphc.rewrite.transposes import cancel_transposes
 
-_PASSES = ("trim_loops", "batch_products", "accumulate_in_place", "cancel_transposes", "drop_unused_outputs")
+_PASSES = (
+    "trim_loops",
+    "batch_products",
+    "accumulate_in_place",
+    "fuse_attention",
+    "cancel_transposes",
+    "drop_unused_outputs",
+)
 GUESSES = ("batch_products", "assume_no_stretch")  # they suit most sizes, and a call with others does without
 _Pass = Callable[[Sequence[Variable]], Sequence[Variable]]
 
@@ -64,6 +72,7 @@ class Pipeline:
             if stage in (FOLD, SIMPLIFY):
                 tidying += own
             if stage is STABILISE:  # no earlier, so that no new transpose hides one of its patterns
+                outputs = self._pass(stage.name, "fuse_attention", fuse_attention, outputs)
                 outputs = self._pass(stage.name, "cancel_transposes", cancel_transposes, outputs)
         return list(self._pass(STAGES[-1].name, "drop_unused_outputs", drop_unused_outputs, outputs))
 

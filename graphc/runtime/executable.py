@@ -72,7 +72,7 @@ class Tables:
 
     def __init__(self, program: Program, registers: array[int], kernels: array[int]) -> None:
         self.registers, self._held = registers, (program, kernels)
-        given = FIRST_INPUT + len(program.inputs) + len(program.outputs)
+        given = FIRST_INPUT + len(program.inputs) + len(program.strided) + len(program.outputs)
         status_bytes = -(-STATUS_BYTES * len(program.checked_steps) // 8) * 8
 
         def packed(script: array[int]) -> bytes:

@@ -50,6 +50,9 @@ class Program:
     prepared_from: Sequence[int]  # the inputs that it reads
     checked_steps: Sequence[int]  # for each status word, the step that may set it
     in_place: dict[int, int]  # for each output that is written over an input, that input
+    strided: Sequence[
+        int
+    ] = ()  # the inputs that are read as they lie. Their strides count as further inputs.
 
     def bind(self, sizes: Sequence[int]) -> array[int] | None:
         """The registers for a call with these free sizes, if the Program serves it."""

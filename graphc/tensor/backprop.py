@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from graphc.graph import origin
@@ -16,14 +16,17 @@ from graphc.graph.report import origin_rows, table
 from graphc.graph.traversal import postorder
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.attention import Attention
 from graphc.ops.branch import IfElse
 from graphc.ops.elemwise import cast
 from graphc.ops.python import Undefined
+from graphc.ops.recomputation import Recomputed
 from graphc.ops.scan import Scan
 from graphc.ops.shape import rebroadcast
 from graphc.rewrite import DIFFERENTIATE
 from graphc.tensor.gradient_guards import Guard, joined
 from graphc.tensor.gradient_masks import Term, terms_through
+from graphc.tensor.recomputation import recomputed_gradients, region_of
 from graphc.tensor.scan_gradient import scan_gradient
 
 _Guarded: TypeAlias = tuple[Guard, Term]
@@ -45,20 +48,29 @@ def backpropagate(
     stability rule applies, the gradient takes the way through the rule's result instead.
     """
     roots = [variable for variable, _ in seeds]
-    stable = equivalents(roots, DIFFERENTIATE, opaque={*targets, *constants, *settled})
+    opaque = {*targets, *constants, *settled}
+    stable = equivalents(roots, DIFFERENTIATE, opaque)
+
+    @cache
+    def border(node: Apply) -> list[Variable] | None:
+        """Of a region that is recomputed. A gradient that is wanted or steered inside it keeps it from that."""
+        region = region_of(node) if isinstance(node.op, Recomputed) else None
+        return region.border if region and region.inside.isdisjoint(opaque) else None
 
     def sources(item: Variable | Apply) -> Sequence[Variable | Apply]:
         if isinstance(item, Apply):
-            return item.op.differentiable(item)
+            return border(item) or item.op.differentiable(item)
         if item in constants or not item.owner:
             return ()
         return [stable.get(item, item.owner)]
 
-    start: list[Variable | Apply] = [*roots]
-    leads_to_target: dict[Variable | Apply, None] = {}
-    for item in postorder(start, sources):
-        if item in targets or any(source in leads_to_target for source in sources(item)):
-            leads_to_target[item] = None
+    leads_to_target = _leading_to(targets, roots, sources)
+    while unfused := [
+        x for x, better in stable.items() if _has_wanted_operand(better.owner, leads_to_target)
+    ]:
+        for x in unfused:
+            del stable[x]
+        leads_to_target = _leading_to(targets, roots, sources)
 
     always = Guard()
     terms: dict[Variable, list[_Guarded]] = defaultdict(list)
@@ -70,7 +82,7 @@ def backpropagate(
         if isinstance(item, Apply):
             with origin.inherit(item.origin, gradient=True):
                 grads = [totals.pop(y, None) for y in item.outputs]
-                for x, guard, (g, mask) in _through(item, grads, leads_to_target, plain):
+                for x, guard, (g, mask) in _through(item, border(item), grads, leads_to_target, plain):
                     if x not in settled:
                         terms[x].append((guard, Term(rebroadcast(g, x.broadcastable), mask)))
             continue
@@ -91,8 +103,32 @@ def backpropagate(
     return found
 
 
+def _leading_to(
+    targets: Collection[Variable],
+    roots: Sequence[Variable],
+    sources: Callable[[Variable | Apply], Sequence[Variable | Apply]],
+) -> dict[Variable | Apply, None]:
+    start: list[Variable | Apply] = [*roots]
+    found: dict[Variable | Apply, None] = {}
+    for item in postorder(start, sources):
+        if item in targets or any(source in found for source in sources(item)):
+            found[item] = None
+    return found
+
+
+def _has_wanted_operand(node: Apply | None, wanted: Collection[Variable | Apply]) -> bool:
+    """Attention has no gradient for a learnt bias or scale, which needs that of every score anyway."""
+    if not node or not isinstance(node.op, Attention):
+        return False
+    return any(x in wanted and x.dtype in FLOATS for x in node.inputs[3:])
+
+
 def _through(
-    node: Apply, grads: Sequence[_Guarded | None], wanted: Collection[Variable | Apply], plain: bool
+    node: Apply,
+    border: Sequence[Variable] | None,
+    grads: Sequence[_Guarded | None],
+    wanted: Collection[Variable | Apply],
+    plain: bool,
 ) -> Iterator[tuple[Variable, Guard, Term]]:
     """Each term that a node's outputs' gradients add to an input's."""
 
@@ -111,6 +147,11 @@ def _through(
             Term(cast(own[1].value, y.dtype), own[1].mask) if own and own[0] is guard else None
             for own, y in zip(grads, node.outputs, strict=True)
         ]
+        if border:
+            values = [term and term.value for term in given]
+            found = recomputed_gradients(node, border, values, wanted, partial(backpropagate, plain=plain))
+            yield from ((x, guard, Term(g)) for x, g in found.items())
+            continue
         for x, term in zip(node.inputs, terms_through(node, given, rule), strict=False):
             if term and x in wanted:
                 if (owner := term.value.owner) and isinstance(owner.op, Undefined):

@@ -18,6 +18,8 @@ from typing import NamedTuple
 from graphc.graph.op import Gradients
 from graphc.graph.patterns import uniform_value
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.attention import Attention
+from graphc.ops.constants import like
 from graphc.ops.elemwise import Elemwise, cast
 from graphc.ops.indexing import Gather, Range, Scatter, SetSlice, Slice
 from graphc.ops.matmul import MatMul
@@ -97,6 +99,8 @@ def terms_through(
         rows = _all([rows, elements]) if any(node.out.broadcastable[-2:]) else rows  # a vector has only rows
         if rows is not None:
             return _through_product(node, first.value, whole, rows)
+    if first and isinstance(op, Attention):
+        return _through_attention(node, op, first)
     values = rule(node, *(term and term.value for term in given))
     if first and not any(given[1:]):
         return (None if g is None else _masked(node, number, first, g) for number, g in enumerate(values))
@@ -161,6 +165,27 @@ def _through_product(node: Apply, given: Variable, whole: Variable | None, rows:
     factors = [rebroadcast(m.apply(x), x.broadcastable) for m, x in zip(masks, node.inputs, strict=True)]
     for mask, g in zip(masks, node.op.grad(node.with_inputs(factors), given), strict=True):
         assert g
+        yield Term(mask.apply(g), mask)
+
+
+def _through_attention(node: Apply, op: Attention, given: Term) -> Iterator[Term]:
+    """As through its products. A query or a key that does not count stays out of the others' gradients."""
+    (q, k, *others), (out, top, total), last = node.inputs, node.outputs, node.out.ndim - 1
+    whole, rows, _ = given.mask
+    counts = None if rows is None or rows.broadcastable[last - 1] else _any(rows, [last])
+    padding = (c.swapaxes(-1, -2) for c in op.conditions(node) if c.broadcastable[-2:] == (True, False))
+    masks = [GradientMask(whole, counts), GradientMask(whole, _all(padding)), GradientMask(whole)]
+    if counts is not None:
+        out, top, total = (
+            switch(counts, out, 0),
+            switch(counts, top, like(math.inf, top)),
+            switch(counts, total, 1),
+        )
+    q, k = (
+        rebroadcast(GradientMask(rows=m.rows).apply(x), x.broadcastable)
+        for m, x in zip(masks, (q, k), strict=False)
+    )
+    for mask, g in zip(masks, op.gradients([q, k, *others], given.value, out, top, total), strict=True):
         yield Term(mask.apply(g), mask)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graphc.backends.codegen import Generator
 from graphc.backends.cpu import bands, contraction, side_by_side, vectors
+from graphc.backends.cpu.attention import TiledAttention
 from graphc.backends.cpu.methods import methods
 from graphc.backends.cpu.radix_sort import RadixSort
 from graphc.backends.script import Item, Launch, launches_in
@@ -39,7 +40,7 @@ _LINES = 16  # that a running total takes side by side
 class CGenerator(Generator):
     templates = Path(__file__).with_name("templates")
     suffix = ".c"
-    stops_at_checks = True
+    stops_at_checks = reads_strides = True
     parallelism = Parallelism(
         tasks=32,
         elements=16384,
@@ -59,7 +60,7 @@ class CGenerator(Generator):
         self._sort_keys: set[int] = set()  # their bits
 
     def methods(self, problem: Problem) -> Iterator[Method]:
-        return methods(problem, self.target)
+        return methods(problem, self.target, self)
 
     def source(self, counts: Sequence[Size]) -> str:
         sizes = {"vector_bytes": self.target.vector_bytes, "scratch_bytes": SCRATCH_BYTES}
@@ -87,6 +88,8 @@ class CGenerator(Generator):
                 yield from self._contraction(kernel, contraction.right_reads_only(kernel, unchanging))
             case ScatterKernel():
                 yield self.emit("scatter", kernel, minimum(8, ceil_div(kernel.column.extent, 64)))
+            case TiledAttention():
+                yield replace(self._attention(kernel), method="tiles with a running softmax")
             case RadixSort():
                 self._sort_keys.add(8 * itemsize(kernel.keys.dtype))
                 yield self.emit("sort", kernel, kernel.tasks, count=product(a.extent for a in kernel.lines))
@@ -139,6 +142,12 @@ class CGenerator(Generator):
         )
         stores = [*k.stores, *(store for sweep in k.sweeps for store in sweep.stores)]
         return replace(launch, shares=bands.shares(k.axes, stores, points, _TASK))
+
+    def _attention(self, k: TiledAttention) -> Launch:
+        self._tiles |= {k.tile, *(side.tile for side in (k.keys, k.values) if side.sums)}
+        if k.slope:
+            return self.emit("attention_gradient", k, k.batch.extent * k.parts)
+        return self.emit("attention", k, k.batch.extent * ceil_div(k.query.extent, k.tile.columns))
 
     def _side_by_side(self, given: Contraction, unchanging: Set[Buffer]) -> Iterator[Launch]:
         copies, tasks, context = side_by_side.copies_and_context(given, self.target)

@@ -5,25 +5,39 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from graphc.backends.cpu.attention import in_tiles
 from graphc.backends.cpu.radix_sort import by_radix
 from graphc.graph.sizes import product
 from graphc.plan.methods.direct import direct, weights_in_two_passes
 from graphc.plan.methods.folds import in_memory_order
 from graphc.plan.methods.merge_sort import by_merging
 from graphc.plan.methods.patches import by_patches
+from graphc.plan.methods.query_blocks import by_query_blocks
 from graphc.plan.methods.winograd import by_winograd
-from graphc.plan.problems import ConvProblem, Method, Problem, ProductProblem, ReductionProblem, SortProblem
+from graphc.plan.problems import (
+    AttentionProblem,
+    Backend,
+    ConvProblem,
+    Method,
+    Problem,
+    ProductProblem,
+    ReductionProblem,
+    SortProblem,
+)
 from graphc.plan.target import Target
 
 _MANY_WEIGHTS = 2**16  # from which it pays to transpose their gradient in a pass of its own
 
 
-def methods(problem: Problem, target: Target) -> Iterator[Method]:
+def methods(problem: Problem, target: Target, backend: Backend) -> Iterator[Method]:
     if isinstance(problem, ReductionProblem):
         yield Method("in memory's order", partial(in_memory_order, problem))
     elif isinstance(problem, SortProblem):
         yield Method("radix sort", partial(by_radix, problem, target.flags.threads))
         yield Method("merge sort", partial(by_merging, problem))
+    elif isinstance(problem, AttentionProblem):
+        yield in_tiles(problem, target)
+        yield Method("blocks of queries", partial(by_query_blocks, problem, backend))
     elif isinstance(problem, ProductProblem):
         yield from _of_product(problem, target)
 

@@ -38,7 +38,15 @@ from graphc.plan.kernels import (
 from graphc.plan.loops import Parallelism
 from graphc.plan.methods.folds import in_memory_order
 from graphc.plan.methods.merge_sort import by_merging
-from graphc.plan.problems import Method, Problem, ProductProblem, ReductionProblem, SortProblem
+from graphc.plan.methods.query_blocks import by_query_blocks
+from graphc.plan.problems import (
+    AttentionProblem,
+    Method,
+    Problem,
+    ProductProblem,
+    ReductionProblem,
+    SortProblem,
+)
 from graphc.plan.target import Flags, Target
 from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
@@ -135,6 +143,8 @@ class CudaGenerator(Generator):
             yield Method("in memory's order", partial(in_memory_order, problem))
         elif isinstance(problem, SortProblem):
             yield Method("merge sort", partial(by_merging, problem))
+        elif isinstance(problem, AttentionProblem):
+            yield Method("blocks of queries", partial(by_query_blocks, problem, self))
         elif isinstance(problem, ProductProblem):
             yield from self._of_product(problem)
 

@@ -1,6 +1,7 @@
 """How each op is computed, in terms that suit every device: as a pointwise op, or as a template op."""
 
 from graphc.plan.lowering import (
+    attention,
     contraction,
     ctc,
     indexing,
@@ -29,6 +30,7 @@ __all__ = [
     "PointwiseLowering",
     "Site",
     "TemplateLowering",
+    "attention",
     "contraction",
     "ctc",
     "fold_of",

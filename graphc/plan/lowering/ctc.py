@@ -23,7 +23,7 @@ from graphc.plan.kernels import Kernel, Lattice, LatticeGradient
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.indexing import as_int64
 from graphc.plan.lowering.registry import Access, Site, template_op
-from graphc.plan.lowering.softmax import SoftmaxRow
+from graphc.plan.methods.rows import SoftmaxRow
 
 _FEW_SYMBOLS = 256  # up to here, a posterior for each one costs less than a second pass
 

@@ -9,6 +9,7 @@ from graphc.ops.checks import Check, Lengths
 from graphc.ops.elemwise import Elemwise, Pointwise
 from graphc.ops.hoisting import Spare
 from graphc.ops.indexing import Mask
+from graphc.ops.recomputation import Again
 from graphc.ops.shape import Alloc, Arange, DimShuffle, Rebroadcast, Reshape, Stretch, Unstretch
 from graphc.plan.expr import Expr, Literal, Span, Store, call, cast, flat_axis, fold, integer
 from graphc.plan.index import Index, Position, flatten, unflatten
@@ -43,6 +44,7 @@ def elemwise(op: Elemwise, at: Position, shape: Shape, *inputs: Operand) -> Expr
 @pointwise_op(Rebroadcast, Access.SAME)
 @pointwise_op(Mask, Access.SAME)
 @pointwise_op(Alloc, Access.REPEATED)
+@pointwise_op(Again, lambda node, position: Access.REPEATED if position else Access.SAME)
 def same_element(op: object, at: Position, shape: Shape, x: Operand, *sizes: Operand) -> Expr:
     return x.at(at)
 

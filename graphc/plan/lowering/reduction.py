@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -19,17 +18,15 @@ from graphc.plan.expr import (
     Store,
     call,
     cast,
-    flat_axis,
-    fold,
     integer,
     neutral,
     where,
 )
 from graphc.plan.index import Axis, Index, Position, probed, row_major
-from graphc.plan.kernels import Kernel, Map, Rows, Running, Sweep
-from graphc.plan.loops import Parallelism, Probe, cut, single
+from graphc.plan.kernels import Kernel, Map, Running
+from graphc.plan.loops import Probe, cut, single
 from graphc.plan.lowering.registry import Access, FoldRule, Site, fold_of, template_op
-from graphc.plan.methods.folds import row_kernels
+from graphc.plan.methods.rows import RowLoop
 from graphc.plan.operands import Epilogue, Operand
 from graphc.plan.problems import ReductionProblem
 
@@ -101,30 +98,6 @@ def recurrence(op: Recurrence, site: Site) -> list[Kernel]:
     carries = call("and", call("gt", integer(along.index), integer(0)), call("neq", a.at(at), zero))
     update = where(carries, a.at(at) * total) + b.at(at)
     return [Running(lines, along, single(along.extent), zero, update, total, site.store(at, total))]
-
-
-class RowLoop:
-    """The loops of a `Rows` kernel that runs along some axes of `x`, for ops that need several folds."""
-
-    def __init__(self, x: Operand, axes: Sequence[int], device: Parallelism) -> None:
-        order = Probe(x.shape, lambda at: [x.at(at)], fixed=True).order(x.order)
-        rows = {axis: Axis("row", x.shape[axis]) for axis in x.order if axis not in axes}
-        self.column, column_at = flat_axis("column", [x.shape[axis] for axis in axes])
-        along = {axis: row.index for axis, row in rows.items()} | dict(zip(axes, column_at, strict=True))
-        self.span, self.axes = Span((), self.column), list(rows.values())
-        self.at: Position = tuple(along[axis] for axis in range(len(x.shape)))
-        self.row_at: Position = tuple(along[axis] for axis in sorted(rows))
-        self._across, self._device = rows.get(order[-1]) if order else None, device
-
-    def kernels(self, stores: Sequence[Store], element_stores: Sequence[Store] = ()) -> list[Kernel]:
-        sweeps = [Sweep(self.span, element_stores)] if element_stores else []
-        return row_kernels(Rows(self.axes, self.column.extent, stores, sweeps), self._across, self._device)
-
-    def fold(self, combine: str, body: Expr) -> Expr:
-        return fold(combine, body, self.span, self.axes)
-
-    def total(self, body: Expr) -> Expr:
-        return cast(self.fold("add", cast(body, "float64")), body.dtype)
 
 
 @template_op(Argmax, Access.REPEATED)

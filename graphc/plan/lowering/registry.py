@@ -30,6 +30,7 @@ class Access(Enum):
     REARRANGED = auto()  # each element for exactly one output element
     ONCE = auto()  # each element about once at most
     REPEATED = auto()
+    AGAIN = auto()  # it is as large as attention's scores, so it is computed again sooner than stored
 
 
 class StoreOutput(Protocol):

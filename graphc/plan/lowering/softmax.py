@@ -5,27 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Pick, Softmax, SoftmaxCrossEntropy
-from graphc.plan.expr import Expr, Literal, Store, call, cast, exp_negative, integer, where
+from graphc.plan.expr import Literal, Store, call, cast, integer, where
 from graphc.plan.index import Position
 from graphc.plan.kernels import Kernel
-from graphc.plan.loops import Parallelism, map_kernel
+from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.indexing import checked_index
-from graphc.plan.lowering.reduction import RowLoop
 from graphc.plan.lowering.registry import Access, Site, template_op
-from graphc.plan.operands import Operand
-
-
-class SoftmaxRow(RowLoop):
-    def __init__(self, x: Operand, axis: int, device: Parallelism) -> None:
-        super().__init__(x, [axis], device)
-        self.logit = x.at(self.at)
-        self.top = self.fold("maximum", self.logit)
-        scaled = exp_negative(self.logit - self.top)
-        self.sum = self.total(scaled)
-        self.probability = scaled / self.sum
-
-    def log_probability(self, logit: Expr) -> Expr:
-        return logit - self.top - call("log", self.sum)
+from graphc.plan.methods.rows import SoftmaxRow
 
 
 @template_op(Softmax, Access.REPEATED, costly=True)

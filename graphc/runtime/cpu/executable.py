@@ -126,9 +126,11 @@ class CpuRunner:
             for position in program.inputs:
                 if type(x := given[position]) is Storage:
                     x = x.dense() if x.lent or "host" not in x.copies else x.copies["host"]
-                elif not x.flags.carray:
+                elif not x.flags.carray and not self._is_read_as_it_lies(position, x):
                     x = dense(x)
                 arrays.append(x)
+            for number in program.strided:
+                arrays.append(np.array((x := arrays[FIRST_INPUT + number]).strides, "int64") // x.itemsize)
             results = [*into]
             arrays += results
             for make, over, is_returned in () if into else self._outputs:
@@ -148,6 +150,10 @@ class CpuRunner:
         if outcome:
             raise FailedStep(program.checked_steps[outcome // DETAIL])
         return results
+
+    def _is_read_as_it_lies(self, position: int, x: Array) -> bool:
+        is_strided = any(self._program.inputs[number] == position for number in self._program.strided)
+        return is_strided and x.flags.aligned and not any(stride % x.itemsize for stride in x.strides)
 
     def _prepare(self, memory: Memory, given: list[Any], arrays: list[Array]) -> None:
         wanted = prologue_key(self._executable.token, self._program, given)

@@ -30,10 +30,11 @@ def standardised(library, x, axis):
 
 def test_passes_over_the_same_rows_run_together(rng, banded):
     x = T.fmatrix("x")
-    f = graphc.function([x], standardised(T, x, 1), device="cpu")
+    f = graphc.function([x], T.nnet.softmax(standardised(T, T.nnet.softmax(x), 1)), device="cpu")
     for shape in [(512, 300), (36, 4099), (1, 7), (211, 500)]:
         value = rng.standard_normal(shape, "float32")
-        assert_matches(f(value), standardised(np, value.astype("float64"), 1), shape)
+        exact = standardised(np, scipy.special.softmax(value.astype("float64"), 1), 1)
+        assert_matches(f(value), scipy.special.softmax(exact, 1), shape)
     assert banded[0] == 3
 
 
@@ -49,6 +50,7 @@ def test_passes_that_read_other_rows_wait_for_them(rng, banded):
     for n, reader in enumerate(readers):
         y, expected = T.sin(x + n), np.sin(value + n)
         sums, expected_sums = y.sum(1), expected.sum(1)
+        batch.expect(T.nnet.softmax(y), scipy.special.softmax(expected, 1))
         batch.expect(y, expected)
         batch.expect(reader(y) * sums[:, None], reader(expected) * expected_sums[:, None])
         batch.expect(y / sums[::-1, None], expected / expected_sums[::-1, None], tolerance=1e-8)

@@ -59,6 +59,39 @@ def test_a_function_is_within_four_ulp(name, dtype, rng):
 
 
 @floats
+@np.errstate(all="ignore")
+def test_what_is_built_on_the_exponential_of_a_negative_number(dtype, rng):
+    values, x = samples(dtype, rng), T.vector(dtype=dtype)
+    sigmoid, softplus = graphc.function([x], [T.nnet.sigmoid(x), T.nnet.softplus(x)], device="cpu")(values)
+    wide = values.astype("longdouble")
+    assert_within_four_ulp(sigmoid, scipy.special.expit(wide), values)
+    assert_within_four_ulp(softplus, np.logaddexp(0, wide), values)
+
+
+@floats
+@np.errstate(all="ignore")
+def test_remainders_and_floored_quotients_are_numpys(dtype, rng):
+    x, y = T.vector(dtype=dtype), T.vector(dtype=dtype)
+    f = graphc.function([x, y], [x % y, x // y], device="cpu")
+    divisors = rng.uniform(-3, 3, 50_000).astype(dtype)
+    nearly_whole = np.nextafter(divisors * rng.integers(-999, 999, 50_000).astype(dtype), divisors)
+    grid = [each.ravel() for each in np.meshgrid(special(dtype), special(dtype))]
+    for a, b in ((nearly_whole, divisors), (every := samples(dtype, rng), rng.permutation(every)), grid):
+        remainder, quotient = f(a, b)
+        np.testing.assert_array_equal(remainder, a % b)
+        np.testing.assert_array_equal(np.signbit(remainder[remainder == 0]), np.signbit(b[remainder == 0]))
+        moderate = ~(abs(a / b) > 2**20)  # from there on, NumPy's own rounding differs
+        np.testing.assert_array_equal(quotient[moderate], (a // b)[moderate])
+
+
+@np.errstate(all="ignore")
+def test_the_logarithm_of_gamma_in_float32(rng):
+    values, x = abs(samples("float32", rng)), T.fvector()
+    got = graphc.function([x], T.gammaln(x), device="cpu")(values)
+    assert_within_four_ulp(got, scipy.special.gammaln(values.astype("float64")), values)
+
+
+@floats
 @pytest.mark.parametrize("name", ["power", "arctan2"])
 @np.errstate(all="ignore")
 def test_a_function_of_two_is_within_four_ulp(name, dtype, rng):

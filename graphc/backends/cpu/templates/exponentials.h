@@ -32,13 +32,13 @@ INLINE REAL F(expanded)(F(Reduced) e) {
 
 // exp(x + low) * 2^shift. Past the bounds, it is zero or infinite.
 INLINE REAL F(scaled_exp)(REAL x, REAL low, int shift) {
-  return F(expanded)(F(reduced)(F(clamped)(x, (REAL)(-0.7 * (BIAS + DIGITS + 2)), (REAL)(0.7 * (BIAS + 2))), low, 2 * BIAS + shift));
+  return F(expanded)(F(reduced)(F(clamped)(x, (REAL)(-0.6932 * (BIAS + DIGITS + 2)), (REAL)(0.7 * (BIAS + 2))), low, 2 * BIAS + shift));
 }
 INLINE REAL F(vector_exp)(REAL x) { return F(scaled_exp)(x, (REAL)-0.0, 0); }
 
 // For x <= 0, as in a softmax. One bound and one scale will do.
 INLINE REAL F(exp_negative)(REAL x) {
-  const REAL least = (REAL)(-0.7 * (BIAS + DIGITS + 2));
+  const REAL least = (REAL)(-0.6932 * (BIAS + DIGITS + 2));
   const F(Reduced) e = F(reduced)(x < least ? least : x, (REAL)-0.0, BIAS + 64);
   const REAL scale = F(from_bits)(e.power << DIGITS);
   return MADD(e.small, scale, scale) * (REAL)0x1p-64;

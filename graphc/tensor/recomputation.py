@@ -1,0 +1,93 @@
+"""Trading time for memory: intermediates that the gradient computes again, and so does not keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from graphc.graph.errors import GraphTypeError
+from graphc.graph.traversal import substitute, toposort
+from graphc.graph.variable import Apply, Constant, Variable
+from graphc.ops.notes import Argument, without_notes
+from graphc.ops.recomputation import Again, Recomputed
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+def recompute(fn: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """`fn`, whose intermediates are computed again in the gradient and not kept.
+
+    `fn` may be a module. It takes and returns variables, alone or in lists, tuples and dicts. What it computes from
+    its arguments is computed again, with the same random draws; running statistics move only once.
+    """
+    if not callable(fn):
+        raise GraphTypeError(f"recompute needs a function or a module, got {fn!r}")
+
+    @wraps(fn, updated=())
+    def recomputed(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        entries: dict[Variable, Variable] = {}
+        given, named = _mapped(
+            (args, kwargs), lambda x: x if isinstance(x, Constant) else entries.setdefault(x, Argument()(x))
+        )
+        results: dict[Variable, None] = {}
+        _mapped(returned := fn(*given, **named), results.setdefault)
+        if not results:
+            return returned
+        outputs = Recomputed(len(results)).apply(*results, *entries.values()).outputs
+        return _mapped(returned, dict(zip(results, outputs, strict=True)).__getitem__)  # type: ignore[no-any-return]
+
+    return recomputed
+
+
+def _mapped(tree: Any, change: Callable[[Variable], Any]) -> Any:
+    if isinstance(tree, Variable):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {key: _mapped(item, change) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        return getattr(tree, "_make", type(tree))([_mapped(item, change) for item in tree])
+    return tree
+
+
+class Region(NamedTuple):
+    """What a `Recomputed` node's results are computed from its arguments by."""
+
+    inside: set[Variable]
+    border: list[Variable]  # the arguments, and whatever else is read inside
+
+
+def region_of(node: Apply) -> Region:
+    results, arguments = node.op.reads(node), set(node.inputs[len(node.outputs) :])
+    inside: set[Variable] = set()
+    read: list[Variable] = []
+    for inner in toposort(results, arguments):
+        if any(x in inside or x in arguments for x in inner.inputs):
+            inside.update(inner.outputs)
+            read += inner.inputs
+    return Region(
+        inside,
+        [x for x in dict.fromkeys([*read, *results]) if x not in inside and not isinstance(x, Constant)],
+    )
+
+
+def recomputed_gradients(
+    node: Apply,
+    border: Sequence[Variable],
+    grads: Sequence[Variable | None],
+    wanted: Collection[object],
+    backpropagate: Callable[..., Mapping[Variable, Variable | None]],
+) -> dict[Variable, Variable]:
+    """For the border. They are taken through a copy of the region, which starts once a gradient has arrived."""
+    given = {y: g for y, g in zip(node.op.reads(node), grads, strict=True) if g}
+    stand_ins, seeds = {x: x.type() for x in border}, [g.type() for g in given.values()]
+    copies = without_notes(substitute(list(given), stand_ins))
+    targets = {stand_ins[x]: x for x in border if x in wanted}
+    found = {
+        targets[x]: g for x, g in backpropagate(list(zip(copies, seeds, strict=True)), targets).items() if g
+    }
+    arguments, first = node.inputs[len(node.outputs) :], next(iter(given.values()))
+    actual = {own: Again()(x, first) if x in arguments and x.ndim else x for x, own in stand_ins.items()}
+    results = substitute(list(found.values()), actual | dict(zip(seeds, given.values(), strict=True)))
+    return dict(zip(found, results, strict=True))
