@@ -35,6 +35,7 @@ def encode(
     largest_bytes: Size = 0,
     checked_steps: Sequence[int] = (),
     in_place: dict[int, int] | None = None,
+    strided: Sequence[int] = (),
 ) -> Program:
     """`inputs` holds the position, among a call's values, of each of the script's inputs."""
     inputs = range(len(linked.inputs)) if inputs is None else inputs
@@ -71,6 +72,7 @@ def encode(
         prepared_from=[n for n, buffer in zip(inputs, linked.inputs, strict=False) if buffer in read],
         checked_steps=checked_steps,
         in_place=in_place or {},
+        strided=strided,
     )
 
 

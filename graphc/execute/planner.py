@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -138,10 +137,17 @@ class Planner:
         )
         positions = {x: number for number, x in enumerate([*self.leaves, *self.key.constants])}
         inputs = [positions[x] for x in assembly.inputs]
+        strided = [assembly.inputs.index(x) for x in assembly.strided]
         program = encode(
-            assembly.linked, family, stops, inputs, largest, assembly.checked_steps, assembly.in_place
+            assembly.linked,
+            family,
+            stops,
+            inputs,
+            largest,
+            assembly.checked_steps,
+            assembly.in_place,
+            strided,
         )
-        program = replace(program, strided=[assembly.inputs.index(x) for x in assembly.strided])
         return program, is_final and not isinstance(program.code, list)
 
     def shelf(self, pattern: Pattern, device: Device) -> Shelf | None:

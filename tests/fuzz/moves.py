@@ -38,6 +38,7 @@ _IDIOMS = [
     lambda a, b: a**2 + a**3,
     lambda a, b: a**0.5,
     lambda a, b: a**-1,
+    lambda a, b: a**-0.5 + a**-2 + a**4,
     lambda a, b: a / 1,
     lambda a, b: a / a + 0 * b,
     lambda a, b: T.switch(1, a, b),
@@ -287,6 +288,58 @@ def pool(c):
     mode = c.choice(["max", "max", "sum", "average_inc_pad", "average_exc_pad"])
     x = _images(c, rank) if x is None else x
     return (pool_2d if rank == 2 else pool_3d)(x, window, whole, stride, pad, mode)
+
+
+@move(3)
+def normalise(c):
+    """Statistics that come back to their rows, or to others."""
+    x = _ranked(c)
+    axes = [axis for axis in range(x.ndim) if c.chance(0.6 if axis else 0.2)] or [x.ndim - 1]
+    fold = c.choice([T.mean, T.mean, T.sum, T.max])
+    centred = x - fold(x, axes, keepdims=True)
+    spread = T.sqr(c.choice([x, centred])).mean(axes, keepdims=True)
+    return c.choice(
+        [centred / T.sqrt(spread + 1), (centred * spread).sum(axes), centred.T * spread.sum(), spread]
+    )
+
+
+@move(3)
+def layer(c):
+    """A convolution with what fuses into it across elements."""
+    x, filters, groups = _images(c, 2), c.choice([3, 8, 17]), 1
+    if c.chance(0.3):
+        groups, each = c.choice([8, 16, 19]), c.between(1, 2)
+        x, filters = c.new([2, groups * each, 6, c.between(3, 9)], x.dtype), groups * c.between(1, 3)
+    w, bias = (
+        c.new([filters, c.shape(x)[1] // groups, 3, c.choice([1, 3])], x.dtype),
+        c.new([filters], x.dtype),
+    )
+    y = T.nnet.conv2d(x, w, border_mode="half", subsample=(c.between(1, 2), 1), num_groups=groups)
+    y = c.choice([T.nnet.relu, graphc.nn.ReLU(), T.tanh, T.neg])(y + bias[None, :, None, None])
+    window = c.between(1, 3), c.between(1, 2)
+    return c.choice(
+        [
+            lambda: pool_2d(y, window, c.chance(0.8), mode=c.choice(["max", "max", "sum"])),
+            lambda: graphc.nn.MaxPool2d(window)(y),
+            lambda: y * y.sum((0, 2, 3), keepdims=True) + (y * y).mean((0, 2, 3), keepdims=True),
+            lambda: T.nnet.bn.batch_normalization_train(y, bias, bias, "spatial", 0.1)[0],
+            lambda: T.concatenate([y, T.nnet.conv2d(y, w[:, :1, :1, :1].dimshuffle(1, 0, 2, 3))], 1),
+        ]
+    )()
+
+
+@move(2)
+def attend(c):
+    x = c.pick(lambda x: x.ndim in (2, 3) and _is_float(x) and max(c.shape(x)) < 140)
+    q = c.new([2, c.choice([3, 17, 66]), arrays.size(c.rng, 9)], "float32") if x is None else x
+    *batch, _, width = c.shape(q)
+    k = q if c.chance(0.4) else c.new([*batch, arrays.size(c.rng, 100), width], q.dtype)
+    scores = T.matmul(T.tanh(q), T.tanh(k).swapaxes(-1, -2))
+    if c.chance(0.6):
+        scores = T.switch(
+            T.arange(k.shape[-2]) <= T.arange(q.shape[-2])[:, None], scores / 2, -np.float32(np.inf)
+        )
+    return T.matmul(T.nnet.softmax(scores, -1), T.sin(k))
 
 
 @move(3)

@@ -165,9 +165,9 @@ def test_every_tie_gets_the_gradient_and_a_relu_half_of_it_at_zero(native):
     assert f(values).tolist() == [[2, 2, 1, 0, 0, 0], [0, 2, 1, 1, 0, 0]]
 
 
-def normalised_twice(library, x, w, v, stride, groups):
+def normalised_twice(library, x, w, v, stride, groups, channels=32):
     def norm(z):
-        return nn.BatchNorm2d(32)(z) if library is T else F.batch_norm(z, None, None, training=True)
+        return nn.BatchNorm2d(channels)(z) if library is T else F.batch_norm(z, None, None, training=True)
 
     def conv(z, filters, stride=1, groups=1):
         if library is T:
@@ -190,9 +190,9 @@ def test_batch_norms_sums_ride_on_the_convolutions(native, stride, groups, rng):
 
 
 def test_batch_norms_sums_ride_on_winograd_whose_tiles_hang_over(rng):
-    values = [normal(rng, (24, 32, 22, 26), (32, 32, 3, 3), (32, 32, 3, 3))]
-    values[0][2] /= 17
-    f = against_torch(*(lambda *x, L=L: normalised_twice(L, *x, 1, 1) for L in (T, torch)), values, "cpu")
+    values = [normal(rng, (12, 64, 31, 23), (64, 64, 3, 3), (64, 64, 3, 3))]
+    values[0][2] /= 24
+    f = against_torch(*(lambda *x, L=L: normalised_twice(L, *x, 1, 1, 64) for L in (T, torch)), values, "cpu")
     assert all("Winograd" in step.method for step in f.latest_plan().steps if "Moment" in step.ops)
 
 

@@ -44,6 +44,10 @@ class Tiled(Native):
     def axes(self) -> Sequence[Axis]:
         return self.contraction.axes
 
+    @property
+    def stores(self) -> Sequence[Store]:
+        return self.contraction.stores
+
 
 @dataclass(frozen=True)
 class TransposeKernel(Native):

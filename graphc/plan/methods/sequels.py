@@ -98,6 +98,7 @@ def _summing(k: Map | Contraction, sums: Sums, finish: Finish, device: Paralleli
 
 
 def _stores(k: Kernel) -> Sequence[Store]:
+    """Any kind of kernel that can hold an epilogue has it under this name."""
     return getattr(k, "stores", ())
 
 
