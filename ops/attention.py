@@ -1,4 +1,4 @@
-"""Attention as a whole, and its gradient. Only rewrites make them, from a product, a softmax and a product."""
+"""Attention as a whole, and its gradient. Only rewrites make them."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class AttentionOp(Op):
 
 
 class Attention(AttentionOp):
-    """(q, k, v, *operands) -> (the mixed values, each query's greatest score, its sum of exp(score - that))."""
+    """(q, k, v, *operands) -> (the mixed values, each query's top score, its sum of exp(score - top))."""
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, *operands: TensorType) -> list[TensorType]:
         by_query = q.clone(broadcastable=(*q.broadcastable[:-1], True))
@@ -134,7 +134,7 @@ class Attention(AttentionOp):
 
 
 class AttentionGrad(AttentionOp):
-    """(q, k, v, g, both statistics, the sum of g * out along each row, *operands) -> the gradients of q, k and v."""
+    """(q, k, v, g, both statistics, each row's sum of g * out, *operands) -> the gradients of q, k, v."""
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         return list(inputs[:3])

@@ -74,7 +74,7 @@ class Comoment(Op):
 
 
 class Moment(Op):
-    """(a, b, a centre for b) -> the sum over `axes` of a * (b - centre), all in float64. Only rewrites make it."""
+    """(a, b, b's centre) -> the sum over `axes` of a * (b - centre), in float64. Only rewrites make it."""
 
     axes: tuple[int, ...]
 

@@ -91,7 +91,7 @@ class AtSwitches(PoolOp):
 
 
 class Ties(PoolOp):
-    """(x, its pooled maxima) -> for each window, a bit for each cell that holds its maximum. Only rewrites make it."""
+    """(x, its pooled maxima) -> for each window, a bit for each cell that holds its maximum."""
 
     pools = True
 

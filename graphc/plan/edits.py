@@ -24,7 +24,7 @@ _MOST_POINTERS = 256  # that one kernel takes
 
 
 def edit_kernels(edit: Edit, site: Site, reader: Reader) -> list[Kernel]:
-    """`site` is that of the last write. Values that come from the base are all set aside before it changes."""
+    """`site` is that of the last write. Values that come from the base are set aside before it changes."""
     copies: list[Kernel] = []
     kernels: list[Kernel] = []
     for node in edit.writes:

@@ -182,7 +182,7 @@ class Store:
 
 @dataclass(eq=False)
 class Tally(Store):
-    """Adds `value` to a sum that many points share. `methods/sequels.py` gives their additions a fixed order."""
+    """Adds `value` to a sum that many points share. `methods/sequels.py` fixes the order of the terms."""
 
 
 Read: TypeAlias = Callable[[Position], Expr]
@@ -252,7 +252,7 @@ def in_range(index: Index, extent: Size, low: bool = True, high: bool = True) ->
 
 
 def in_each_lane(condition: Expr | None, lanes: Axis) -> Expr | None:
-    """The same condition. GCC 12 leaves a loop scalar if it selects on one that is the same for every lane."""
+    """The same condition. GCC 12 leaves a loop scalar if it selects on one that all lanes share."""
     return condition and in_range(
         lanes.index - as_index(where(condition, integer(lanes.extent))), 0, low=False
     )

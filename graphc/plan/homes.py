@@ -1,4 +1,4 @@
-"""Values that lie in another's place from the start: the parts of a concatenation, and what an edit changes."""
+"""Values that lie in another's place from the start: a concatenation's parts, and what an edit changes."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def find_homes(steps: Steps, layout: Layout, edits: bool) -> dict[Variable, Appl
 
 
 def _after_other_readers(steps: Steps, edit: Group, base: Variable) -> bool:
-    """Makes the edit the last to read `base`, if it can. An update that nothing reads goes behind all checks too."""
+    """Makes the edit the last to read `base`, if it can. An unread update goes behind all checks too."""
     consumers = steps.consumers(edit)
     if not consumers and not base.owner:
         edit.rank += steps.span

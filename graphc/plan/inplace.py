@@ -58,8 +58,8 @@ def in_place(
 ) -> Overwrites:
     """Those of `replaced` whose step comes late enough, and reads little enough.
 
-    If a call `may_fail`, the step must follow every check, so that a failed call changes nothing. And it must be
-    the old value's last reader, of just the element that it is about to write.
+    If a call `may_fail`, the step must follow every check, so that a failed call changes nothing. And it
+    must be the old value's last reader, of just the element that it is about to write.
     """
     steps = [(number, part) for number, group in enumerate(groups) for part in _in_turn(group)]
     made = {x: turn for turn, (_, part) in enumerate(steps) for x in part.writes}

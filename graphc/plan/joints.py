@@ -218,7 +218,7 @@ def _join_sums(steps: Steps, group: Group, summing: dict[Variable, Group]) -> No
 
 
 def _with_sum(host: Group, fold: Group) -> list[Group] | None:
-    """The parts of the host with one more sum: perhaps the producer of the terms, and then the sums as one."""
+    """The host's parts with one more sum: perhaps the producer of the terms, and then the sums as one."""
     *before, last = host.parts if host.joint is Joint.SUMS else [host]
     if last.joint is Joint.TOTALS or _is_column_sum(last):
         producer, folds = next(iter(before), None), list(last.parts or [last])

@@ -107,7 +107,7 @@ class Probe:
         return Span((outer,) if split else (), inner), along
 
     def divides(self, axes: Sequence[int]) -> bool:
-        """Whether an address takes one of them apart. Not if there are tallies, whose order must not depend on that."""
+        """Whether an address takes one of them apart. Never with tallies, whose order would change."""
         is_divided = any(self._axes[axis] in self._divided for axis in axes)
         return is_divided and not any(isinstance(item, Tally) for item in self._items)
 

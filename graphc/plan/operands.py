@@ -118,7 +118,7 @@ class Epilogue:
 
 @dataclass(frozen=True)
 class Pooling:
-    """The epilogue of a convolution for each window of its maps. If a method applies it, the maps are not stored."""
+    """A convolution's epilogue for each window of its maps. If a method applies it, no map is stored."""
 
     window: tuple[int, ...]
     epilogue: Epilogue

@@ -120,7 +120,7 @@ class Formula(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionProblem(Problem):
-    """`weights(softmax(scores(q @ k.T))) @ v`. The other results are each query's greatest score and its sum."""
+    """`weights(softmax(scores(q @ k.T))) @ v`. The other results are each query's top score and sum."""
 
     q: Operand
     k: Operand

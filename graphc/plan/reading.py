@@ -1,4 +1,4 @@
-"""The two ends of a step: the prologue that reads any variable's element, and the epilogue that stores them."""
+"""The two ends of a step: the prologue that reads elements, and the epilogue that stores them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Source: TypeAlias = Callable[[Variable, Position], Expr | None]  # of what a joi
 
 
 class Reader:
-    """An element of any variable: from memory if the group reads it, and else from the ops that are inlined."""
+    """An element of any variable: from memory if the group reads it, and else from the inlined ops."""
 
     def __init__(self, builder: StepBuilder, group: Group, source: Source | None = None) -> None:
         self.builder, self.group, self._source = builder, group, source
@@ -61,7 +61,7 @@ class Reader:
         ]
 
     def stores(self, part: Group, root: Variable, at: Position, value: Expr | None = None) -> list[Store]:
-        """From `root`'s element at a position, all of the part's elements there. Use a new reader for each."""
+        """From `root`'s element at a position, all the part's elements there. Use a new reader for each."""
         positions = {root: at}
         if value:
             self.computed[root] = cast(value, root.dtype)

@@ -61,7 +61,7 @@ class Schedule:
                 yield from self.body(group.head).step_keys(group.head)
 
     def tables(self, shapes: Shapes, arguments: Collection[Variable]) -> list[Variable]:
-        """The large arguments of which only a few elements are looked up. A dense copy would cost far more."""
+        """The large arguments of which only a few elements are looked up. A dense copy would cost more."""
         looked_up = dict.fromkeys((x for x in arguments if x not in self.watch.faults), 0)
         for group in self.groups:
             head = group.head

@@ -170,7 +170,7 @@ class StepBuilder:
         return bool(read := sources(group, [x])) and read <= self.unchanging
 
     def _is_unchanging(self, group: Group) -> bool:
-        """Whether it only works on weights, as batch norm's scale does, and is worth keeping between calls."""
+        """Whether it works on weights alone, like batch norm's scale, and is worth keeping."""
         if group.joint or not isinstance(lowering_of(group.head.op), PointwiseLowering):
             return False
         homes, outputs = self.schedule.homes, self.schedule.outputs

@@ -1,4 +1,4 @@
-"""Finding attention where a product, a softmax and a product are written, with scales, masks and dropout between."""
+"""Finding attention: a product, a softmax and a product, with scales, masks and dropout between."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from graphc.ops.softmax import Softmax
 from graphc.rewrite.clamps import DIFFERENTIATE
 from graphc.rewrite.stages import STABILISE
 
-# The arguments in which each function is linear. Dividing by the softmax's sum comes last, so no term may follow it.
+# The arguments in which each function is linear. The softmax's division comes last, so no term may follow it.
 _FACTORS = {"mul": (0, 1), "true_div": (0,), "switch": (1, 2)}
 _TERMS = {"add": (0, 1), "sub": (0, 1)}
 _LONGEST = 6  # links of a chain
@@ -54,7 +54,7 @@ def _paths(
 
 
 def _unshifted(x: Variable, inspect: Inspect) -> tuple[Variable, int]:
-    """A softmax that is written by hand subtracts each row's maximum. The count is that of the readers skipped."""
+    """A softmax written by hand subtracts each row's maximum. The count is of the readers skipped."""
     pattern = Node(sub, "x", Node(DimShuffle((*range(x.ndim - 1), "x")), Node(Max((x.ndim - 1,)), "x")))
     found = next(pattern.matches(node, inspect, {}), None) if (node := inspect(x)) else None
     return (found["x"], 1) if found else (x, 0)
@@ -142,7 +142,7 @@ def _flattened_example(x: Variable) -> Variable:
 @STABILISE.rule(Node(Reshape), example=_flattened_example)
 @DIFFERENTIATE.rule(Node(Reshape), example=_flattened_example)
 def softmax_along_the_last_axis(node: Apply) -> Variable | None:
-    """Exact. Theano's softmax takes only a matrix, so programs flatten the other axes and then restore them."""
+    """Exact. Theano's softmax takes only a matrix, so programs flatten the other axes and restore them."""
     softmax = node.inputs[0].owner
     flat = softmax.inputs[0].owner if softmax and softmax.op == Softmax(1) and softmax.out.ndim == 2 else None
     if not flat or not isinstance(flat.op, Reshape) or (x := flat.inputs[0]).type != node.out.type:

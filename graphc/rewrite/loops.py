@@ -1,4 +1,4 @@
-"""Dropping what nothing reads of a loop, and keeping its steps from touching more of a state than they change."""
+"""Dropping what nothing reads of a loop, and having its steps touch only what they change of a state."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from graphc.graph.evaluate import needs_values
 from graphc.graph.origin import inherit
 from graphc.graph.patterns import uniform_value
-from graphc.graph.traversal import postorder, toposort
+from graphc.graph.traversal import postorder, rebuild, toposort
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.indexing import Scatter, SetSlice, Slice
 from graphc.ops.loop import Loop, taken
@@ -131,26 +131,32 @@ def _closed(node: Apply, loop: Loop, new: Mapping[Variable, Variable]) -> dict[V
         return results.standing_for(node)
 
 
-def accumulate_in_place(op: Scan) -> list[Variable]:
-    """The body's results, where a state that gains a few elements among zeros has just those added to it."""
+def accumulate_in_place(scan: Apply) -> list[Variable]:
+    """The body's results, where a sum with a few elements among zeros adds just those elements."""
+    op = scan.op
+    assert isinstance(op, Scan)
+    outside = dict(zip(op.invariants, op.split_inputs(scan.inputs).invariants, strict=True))
 
-    def added(total: Variable, term: Variable) -> Variable | None:
-        node = term.owner
-        if not node or term.type != total.type:
-            return None
-        if node.op == add:
-            first = added(total, node.inputs[0])
-            return first and added(first, node.inputs[1])
-        if not (isinstance(node.op, _EDITS) and (node.op.add or isinstance(node.op, SetSlice))):
-            return None
-        zeros = node.inputs[0].owner
-        if not (zeros and isinstance(zeros.op, Alloc) and uniform_value(zeros.inputs[0]) == 0):
-            return None
-        with inherit(node.origin):
-            return replace(node.op, add=True)(total, *node.inputs[1:])
+    def is_zeros(x: Variable) -> bool:
+        node = outside.get(x, x).owner
+        return bool(node and isinstance(node.op, Alloc) and uniform_value(node.inputs[0]) == 0)
 
-    results = list(op.results)
-    for number, (state, new) in enumerate(zip(op.states, op.next_states, strict=True)):
-        if new.owner and new.owner.op == add and state in (terms := new.owner.inputs):
-            results[number] = added(state, terms[terms[0] is state]) or new
-    return results
+    def onto(total: Variable, term: Variable) -> Variable | None:
+        edits: list[tuple[SetSlice | Scatter, Apply]] = []
+        while (node := term.owner) and isinstance(edit := node.op, _EDITS):
+            term = node.inputs[0]
+            if not (edit.add or (isinstance(edit, SetSlice) and is_zeros(term))):
+                return None
+            edits.append((edit, node))
+        if not (edits and is_zeros(term) and term.type == total.type):
+            return None
+        for edit, node in reversed(edits):
+            with inherit(node.origin):
+                total = replace(edit, add=True)(total, *node.inputs[1:])
+        return total
+
+    def changed(node: Apply) -> Sequence[Variable]:
+        sparse = node.op == add and (onto(*node.inputs) or onto(*node.inputs[::-1]))
+        return [sparse] if sparse else node.outputs
+
+    return rebuild(op.results, changed)

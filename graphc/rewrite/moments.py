@@ -39,8 +39,8 @@ def _is_product(x: Variable) -> bool:
 def sum_in_float64(node: Apply, a: Variable, x: Variable, mean: Apply, **means: Variable) -> Variable | None:
     """Equal up to rounding, for statistics of a batch in float32.
 
-    The deviations from the float64 mean add up to zero, so a gradient needs no centring. A variance from plain
-    squares loses about as many digits as the product that made the values has lost already.
+    The deviations from the float64 mean add up to zero, so a gradient needs no centring. A variance from
+    plain squares loses about as many digits as the product that made the values has lost already.
     """
     assert isinstance(node.op, Comoment)
     axes, is_variance = node.op.axes, node.inputs[0] is node.inputs[1]

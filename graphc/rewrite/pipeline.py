@@ -100,7 +100,7 @@ class Pipeline:
         if not isinstance(op := node.op, Scan):
             return node.outputs
         inner = replace(self, log=[])
-        body = inner._pass("loops", "accumulate_in_place", lambda _: accumulate_in_place(op), op.results)
+        body = inner._pass("loops", "accumulate_in_place", lambda _: accumulate_in_place(node), op.results)
         next_states, rows, _ = op.split_outputs(results := inner.optimise(body))
         stop = tuple(results[len(next_states) + len(rows) :])
         better = replace(op, next_states=tuple(next_states), rows=tuple(rows), stop=stop)

@@ -122,7 +122,7 @@ def rectify_after_pooling(node: Apply, x: Variable, active: Apply) -> Variable:
     example=lambda x: _gradient_example(x, MaxPool, relu),
 )
 def gate_before_unpooling(node: Apply, x: Variable, unpool: Apply) -> Variable | None:
-    """Exact. Only a window's maxima get a gradient, so their slope is that of the pooled value, and x is not needed."""
+    """Exact. Only a window's maxima get a gradient, so the pooled value gives the slope without x."""
     g, switches, *image = unpool.inputs
     if not (found := switches.owner) or not isinstance(found.op, Switches | Ties):
         return None

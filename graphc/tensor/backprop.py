@@ -53,7 +53,7 @@ def backpropagate(
 
     @cache
     def border(node: Apply) -> list[Variable] | None:
-        """Of a region that is recomputed. A gradient that is wanted or steered inside it keeps it from that."""
+        """Of a region that is recomputed. A gradient that is wanted or steered inside it prevents that."""
         region = region_of(node) if isinstance(node.op, Recomputed) else None
         return region.border if region and region.inside.isdisjoint(opaque) else None
 

@@ -19,8 +19,8 @@ _Result = TypeVar("_Result")
 def recompute(fn: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """`fn`, whose intermediates are computed again in the gradient and not kept.
 
-    `fn` may be a module. It takes and returns variables, alone or in lists, tuples and dicts. What it computes from
-    its arguments is computed again, with the same random draws; running statistics move only once.
+    `fn` may be a module. It takes and returns variables, alone or in lists, tuples and dicts. What it
+    computes from its arguments is computed again, with the same random draws; running statistics move only once.
     """
     if not callable(fn):
         raise GraphTypeError(f"recompute needs a function or a module, got {fn!r}")
@@ -79,7 +79,7 @@ def recomputed_gradients(
     wanted: Collection[object],
     backpropagate: Callable[..., Mapping[Variable, Variable | None]],
 ) -> dict[Variable, Variable]:
-    """For the border. They are taken through a copy of the region, which starts once a gradient has arrived."""
+    """For the border. They go through a copy of the region, which starts once a gradient has arrived."""
     given = {y: g for y, g in zip(node.op.reads(node), grads, strict=True) if g}
     stand_ins, seeds = {x: x.type() for x in border}, [g.type() for g in given.values()]
     copies = without_notes(substitute(list(given), stand_ins))

@@ -9,14 +9,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from graphc.graph.op import Gradients
+from graphc.graph.patterns import uniform_value
 from graphc.graph.trial import suspended
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import cast
+from graphc.ops.indexing import Range, SetSlice
 from graphc.ops.loop import Loop, State, taken
 from graphc.ops.scalar import minimum, switch
 from graphc.ops.scan import Scan
-from graphc.ops.shape import Join, filled_like, rebroadcast, reshape, restore_axes, size_of, sizes_of
+from graphc.ops.shape import Alloc, Join, filled_like, rebroadcast, reshape, restore_axes, size_of, sizes_of
 from graphc.tensor.indexing import set_subtensor
 
 Backpropagate = Callable[
@@ -45,6 +47,15 @@ def scan_gradient(
             return _Backwards(node, op, grads).gradients(needed, backpropagate)
 
 
+def _only_last_row(g: Variable) -> Variable | None:
+    """That row, if `g` is the gradient that `stack[-1]` gives to the stack."""
+    if not (node := g.owner) or not isinstance(node.op, SetSlice) or not (zeros := node.inputs[0].owner):
+        return None
+    is_last = node.op.key == (-1, *[Range()] * (g.ndim - 1))
+    is_alone = isinstance(zeros.op, Alloc) and uniform_value(zeros.inputs[0]) == 0
+    return node.inputs[1] if is_last and is_alone else None
+
+
 class _Backwards:
     def __init__(self, node: Apply, op: Scan, grads: Gradients) -> None:
         self.op, self.forward = op, Loop.of(node)
@@ -65,10 +76,15 @@ class _Backwards:
             for row, stack in zip(op.rows, stacks, strict=True)
             if row.dtype in FLOATS and row.owner and not row.owner.op.is_view
         }
-        self.seeds = [
-            (row, loop.element(self._backwards(g))) for row, g in zip(op.rows, g_stacks, strict=True) if g
-        ]
         self.g_final = {p: g for p, g in zip(op.states, g_final, strict=True) if g}
+        self.seeds = []
+        state_of = dict(zip(op.next_states, op.states, strict=True))
+        for row, g in zip(op.rows, g_stacks, strict=True):
+            # The last row of a state's stack is its final value, whose gradient costs nothing at each step.
+            if g and (p := state_of.get(row)) and (last := _only_last_row(g)) and last.type == p.type:
+                self.g_final[p] = self.g_final[p] + last if p in self.g_final else last
+            elif g:
+                self.seeds.append((row, loop.element(self._backwards(g))))
 
     def _backwards(self, x: Variable) -> Variable:
         return x[: self.steps][::-1]

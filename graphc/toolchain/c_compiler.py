@@ -23,8 +23,9 @@ _FLAGS = (
     "-std=gnu11 -O2 -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing "
     "-shared -fPIC -pthread -pipe -Werror=implicit-function-declaration"
 )
-# The last three passes turn a chain of selects into branches, which then defeat gcc's own vectoriser.
-_GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fversion-loops-for-strides -fno-thread-jumps -fno-tree-pre -fno-tree-sink"
+_GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fversion-loops-for-strides"
+# These passes turn a chain of selects into branches, which then defeat gcc's own vectoriser.
+_GCC_FLAGS += " -fno-thread-jumps -fno-tree-pre -fno-tree-sink"
 # gcc's induction variable pass may write an address as 0 + 2 * p - (p + i), with null as its base. Its later
 # pure-const and modref passes take that for a null dereference, ignore the stores that follow, and so drop
 # the call of the kernel. With this flag no pass concludes anything from a null base.

@@ -1,4 +1,4 @@
-"""Fusion across elements: rows of a norm, pooling and sums in an epilogue, and the parts of a concatenation."""
+"""Fusion across elements: a norm's rows, pooling and sums in an epilogue, and a concatenation's parts."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,7 @@
-"""Attention on the CPU, a tile of scores at a time with a running softmax (Milakov and Gimelshein 2018; Dao et al. 2022).
+"""Attention on the CPU, a tile of scores at a time (Dao et al. 2022), with a running softmax.
 
-Queries run along the vectors. So a softmax needs no sum across lanes, and a tile of weights is a packed panel as it is.
+Queries run along the vectors. So a softmax needs no sum across lanes, and a tile of weights is a packed
+panel as it is.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class Side:
 
 @dataclass(frozen=True)
 class TiledAttention(Native):
-    """Both passes. `product` stands for an element of q @ k.T, and the formulas are of batch, query and key."""
+    """Both passes. `product` stands for an element of q @ k.T. Formulas are of batch, query and key."""
 
     batch: Axis
     query: Axis
@@ -125,7 +126,7 @@ def _kernels(problem: AttentionProblem, target: Target) -> list[Kernel]:
 
 
 def _ceiling(problem: AttentionProblem, at: Position) -> Expr:
-    """A score that is -inf for a product of 0 is so for any. One that is a number for NaN does not depend on it."""
+    """A score that is -inf for a product of 0 is so for any. One that is a number for NaN is constant."""
     of_zero, of_nan = (problem.scores.value(at, Literal(problem.dtype, x)) for x in (0, math.nan))
     return call("switch", call("eq", of_zero, Literal(problem.dtype, -math.inf)), of_zero, of_nan)
 

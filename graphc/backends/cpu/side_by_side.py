@@ -19,7 +19,7 @@ _BLOCK_BYTES = 512  # of one of its rows
 
 
 def copies_and_context(k: Contraction, target: Target) -> tuple[list[Kernel], Size, dict[str, Any]]:
-    """The copies that put neighbouring groups side by side; the count of tasks; and side_by_side.c.j2's context."""
+    """The copies that put neighbouring groups side by side, the count of tasks, and the context."""
     dtype, groups, columns = k.total.dtype, int(k.batch.extent), int(k.column.extent)
     lanes, copies = target.vector_bytes // itemsize(dtype), list[Kernel]()
     left, right = _left(k, copies), _right(k, copies)

@@ -1,4 +1,4 @@
-"""Attention on any device, from its products and its softmax. Only a block of the queries has scores at a time."""
+"""Attention on any device, from its products and its softmax, for a block of the queries at a time."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Work that sees many elements of a result: its pooling, or its sums down columns.
 
-A method takes that into its own kernels where it can. Where it cannot, the result is stored, and more kernels follow.
+A method takes that into its own kernels where it can. Where it cannot, the result is stored, and
+more kernels follow.
 """
 
 from __future__ import annotations

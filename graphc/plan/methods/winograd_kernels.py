@@ -246,7 +246,7 @@ class Winograd:
             epilogue, (tall, wide) = sequel.epilogue, sequel.window
 
         def lines(axis: int, side: int) -> Iterator[tuple[int, Index, Expr | None]]:
-            """Those past the edge come first. They are written to the last that exists, which then gets its own."""
+            """Those past the edge come first, and go to the last that exists, which then gets its own."""
             for offset in reversed(range(self.step // side)):
                 index, length = self.corner[axis] * (self.step // side) + offset, epilogue.shape[2 + axis]
                 yield offset * side, nearest(index, length, exists := in_range(index, length)), exists
