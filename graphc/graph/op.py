@@ -56,8 +56,9 @@ class Known:
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Op:
-    """Each subclass is a frozen dataclass: equality, hash and printed form come from its fields.
+    """Each of graphc's subclasses is a frozen dataclass, compared and printed by its fields.
 
     An op with several outputs returns lists from `infer`, `shape` and `reference`.
     """
@@ -67,13 +68,12 @@ class Op:
     on_host = False  # Python runs it, between native segments; it needs no shape rule
     makes_size = False  # its output, an integer scalar, counts as a size even if it comes from data
 
-    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     _compared: ClassVar[attrgetter[Any]]
 
     def __init_subclass__(cls, eq: bool = True) -> None:
-        """Only `__init__` is generated. The other methods, for every op, would be a fifth of the import."""
-        is_new = bool(cls.__annotations__) or "__post_init__" in vars(cls)
-        dataclasses.dataclass(cls, init=is_new, eq=False, repr=False)
+        """Equality and the printed form are shared: generating them would be a fifth of the import."""
+        if cls.__module__.startswith("graphc.") and (cls.__annotations__ or "__post_init__" in vars(cls)):
+            dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
         cls._compared = attrgetter("__class__", *(f.name for f in dataclasses.fields(cls) if f.compare))
         if not eq:
             cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
@@ -87,11 +87,6 @@ class Op:
     def __repr__(self) -> str:
         shown = (f"{f.name}={getattr(self, f.name)!r}" for f in dataclasses.fields(self) if f.repr)
         return f"{type(self).__qualname__}({', '.join(shown)})"
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self):
-            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-        super().__setattr__(name, value)
 
     def infer(self, *inputs: Any, **_: Any) -> TensorType | list[TensorType]:
         """The output's type, from the inputs' types."""

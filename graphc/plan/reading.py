@@ -65,6 +65,8 @@ class Reader:
         positions = {root: at}
         if value:
             self.computed[root] = cast(value, root.dtype)
+        elif part.head not in part.members:  # a template op that also has an expression
+            self.computed[root] = self.pointwise(part.head, at, None)
         for node, place in part.members.items():
             if place.root is root:
                 positions[node.out] = position = self.follow(place, at)

@@ -135,7 +135,7 @@ def fuse_attention(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def _flattened_example(x: Variable) -> Variable:
-    rows, columns = sizes_of(cube := x[None] * x[:, :1, None])[1:]
+    rows, columns = sizes_of(cube := x[None] * x[:, None])[1:]
     return reshape(Softmax(1)(reshape(cube, [rows * rows, columns])), sizes_of(cube))
 
 

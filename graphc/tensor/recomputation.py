@@ -20,7 +20,7 @@ def recompute(fn: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Resu
     """`fn`, whose intermediates are computed again in the gradient and not kept.
 
     `fn` may be a module. It takes and returns variables, alone or in lists, tuples and dicts. What it
-    computes from its arguments is computed again, with the same random draws; running statistics move only once.
+    computes from its arguments is computed again, with the same random draws. Running statistics move once.
     """
     if not callable(fn):
         raise GraphTypeError(f"recompute needs a function or a module, got {fn!r}")

@@ -44,9 +44,9 @@ def test_tensor_cores_are_allowed_their_rounding(precision, rng):
 def test_no_rule_of_graphcs_is_blamed_at_extreme_values(dtype, rng):
     x, sizes = T.matrix("x", dtype), [0, 1e-30, 1e-9, 1e-3, 1, 17, 40, 95, 103, 720, 744, 1e6]
     for rule in (rule for stage in STAGES for rule in stage.rules):
-        f = graphc.function([x], rule.example(x), "debug")
+        f = graphc.function([x], y := rule.example(x), "debug")
         for _ in range(12):
-            assert f((rng.choice(sizes, (6, 6)) * rng.choice([-1, 1], (6, 6))).astype(dtype)).dtype == dtype
+            assert f((rng.choice(sizes, (6, 6)) * rng.choice([-1, 1], (6, 6))).astype(dtype)).dtype == y.dtype
 
 
 def test_a_wrong_kernel_is_named_and_changes_nothing(native, monkeypatch):

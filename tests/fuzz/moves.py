@@ -295,6 +295,9 @@ def normalise(c):
     """Statistics that come back to their rows, or to others."""
     x = _ranked(c)
     axes = [axis for axis in range(x.ndim) if c.chance(0.6 if axis else 0.2)] or [x.ndim - 1]
+    if c.chance(0.2):
+        scale = T.ones_like(x.sum(axes))
+        return T.nnet.bn.batch_normalization_train(x, scale, scale / 2, tuple(axes), 0.1)[c.between(0, 2)]
     fold = c.choice([T.mean, T.mean, T.sum, T.max])
     centred = x - fold(x, axes, keepdims=True)
     spread = T.sqr(c.choice([x, centred])).mean(axes, keepdims=True)

@@ -127,7 +127,7 @@ def test_plans_are_native_with_no_step_for_a_bias_or_a_relu(model, training):
     else:
         f, shapes = graphc.function([x], scores), [shape]
     products = {"Conv2d", "MatMul"}
-    forward = products | {"Join", "SumPool"} | ({"BatchNorm"} if training else set())
+    forward = products | {"Join", "SumPool", "MaxPool"} | ({"BatchNorm"} if training else set())
     backward = {"Conv2dGradInput", "MatMul", "Unpool", "SumPoolGrad", "SoftmaxCrossEntropy"}
     for target in ("cpu", "sm_90"):
         plan = f.plan(*shapes, target=target)
@@ -140,7 +140,8 @@ def test_plans_are_native_with_no_step_for_a_bias_or_a_relu(model, training):
             if any(name.endswith(".bias") for name in step.reads):
                 assert ops & (products | ({"BatchNorm", "Sum"} if training else set())), step.title
             if not training and any(".running_" in name for name in step.reads):
-                assert "Conv2d" in ops, step.title
+                # The scale is worked out once, by a step that has no maps.
+                assert "Conv2d" in ops or not any("(2, " in x for x in step.writes), step.title
             if "rectify" in ops:
                 assert ops & forward, step.title
             if "rectify_grad" in ops and any("float32(2, " in written for written in step.writes):

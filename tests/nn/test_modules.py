@@ -86,7 +86,9 @@ def test_at_inference_batch_norm_is_part_of_the_convolution():
     )
     x = T.ftensor4("x")
     plan = graphc.function([x], model.eval()(x)).plan((2, 3, 9, 9), target="cpu")
-    assert [step.title.split("{")[0] for step in plan.steps] == ["Conv2d", "Conv2d"]
+    scales, layers = plan.steps[:2], plan.steps[2:]
+    assert [step.title.split("{")[0] for step in layers] == ["Conv2d", "Conv2d"]
+    assert all("x" not in step.reads for step in scales)
 
 
 def test_dropout_keeps_the_mean_and_follows_the_seed():

@@ -22,7 +22,7 @@ def test_it_learns_to_read(tmp_path, options, most):
     one_thread = {"OMP_NUM_THREADS": "1"}  # as other tests run too
     done = run_python(DEMO, "--device", "cpu", *options, cwd=tmp_path, environment=one_thread)
     assert float(re.search(r"Character error: ([\d.]+)%", done.stdout)[1]) <= most
-    assert "Conv2d{padding=half} + add + relu" in done.stdout and "100%" in done.stderr
+    assert "Conv2d{padding=half} + add + MaxPool" in done.stdout and "100%" in done.stderr
     assert (tmp_path / "readings.png").read_bytes().startswith(b"\x89PNG")
 
 

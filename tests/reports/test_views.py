@@ -81,7 +81,7 @@ def test_every_edge_between_steps_has_its_reason():
     steps = reader("numpy")[0].plan((3, 2, 6, 12), (3, 2), target="cpu").steps
     made = {text.split(" float")[0].split(" int")[0] for step in steps for text in step.writes}
     assert [len(step.reasons) for step in steps] == [len(made.intersection(step.reads)) for step in steps]
-    assert sum(len(step.reasons) for step in steps) > 10
+    assert sum(len(step.reasons) for step in steps) > 5
 
 
 def test_the_fgraph_has_a_node_for_each_step_and_theanos_classes(native):

@@ -226,4 +226,4 @@ def test_a_rule_for_gradients_keeps_the_value(rule, rng):
     written = rule.example(x)
     fired, results = DIFFERENTIATE.fire(written.owner, lambda variable: variable.owner)
     assert fired is rule
-    assert_matches(*as_written([x], [*results, written], values))
+    assert_matches(*as_written([x], [results[written.index], written], values))

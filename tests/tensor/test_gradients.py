@@ -115,6 +115,8 @@ CASES = {
         "cumprod": (lambda x: x.cumprod(0), MATRIX),
         "cumprod, twice": (lambda x: slope(x.cumprod(1), x), MATRIX),
         "assert": (lambda x: T.Assert()(x, x.min() > 0), MATRIX),
+        "recomputed": (graphc.recompute(lambda x: T.sin(x) * x), MATRIX),
+        "recomputed, twice": (lambda x: slope(graphc.recompute(lambda y: T.sin(y) * y)(x), x), MATRIX),
         "subgraph": (lambda x: graphc.OpFromGraph([x], [T.sin(x)])(x), MATRIX),
     },
     "networks": {

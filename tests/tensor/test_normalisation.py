@@ -119,14 +119,14 @@ def test_the_mean_of_a_float32_constant_is_that_constant(device, rng):
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("target", ["cpu", "sm_90"])
-def test_between_convolutions_it_takes_two_sums_and_a_map_each_way(target, bias):
+def test_between_convolutions_it_takes_one_map_each_way(target, bias):
     (x, w), (gamma, beta) = T.ftensor4s("x", "w"), T.fvectors("gamma", "beta")
     maps = T.nnet.conv2d(x, w) + np.ones((4, 1, 1), "float32") if bias else T.nnet.conv2d(x, w)
     y, _, _ = bn.batch_normalization_train(maps, gamma, beta, "spatial")
     maps = T.nnet.conv2d(T.nnet.relu(y), w)
     f = graphc.function([x, w, gamma, beta], T.grad(None, [w, gamma, beta], known_grads={maps: T.tanh(maps)}))
     steps = f.plan((2, 4, 9, 9), (4, 4, 3, 3), (4,), (4,), target=target).steps
-    assert sum("Conv2d" not in step.title for step in steps) == 6
+    assert sum("Conv2d" not in step.title for step in steps) == 2
     stored = [text for step in steps for text in step.writes if "float32(2, 4, 7, 7)" in text]
     assert len(stored) == 4  # its input and its activated output, and the gradient of each
     assert all("channels-last" in text for text in stored)
