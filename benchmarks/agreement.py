@@ -29,8 +29,10 @@ def evidence(outputs, before, after, precision="float32"):
     result, *gradients = map(sketch, outputs)
     found = {"output": (result.tolist(), for_output, 0.0)}
     found |= {f"gradient {i}": (g.tolist(), for_gradient, 0.0) for i, g in enumerate(gradients)}
+    # Some changes are zero but for the rounding of their terms, such as that of a bias before a batch norm.
+    largest = max((np.linalg.norm(after[name] - old) for name, old in before.items()), default=0)
     for name, old in before.items():
-        rounding = float(np.finfo("float32").eps * np.linalg.norm(old))
+        rounding = float(np.finfo("float32").eps * (np.linalg.norm(old) + 10 * largest))
         found[f"change of {name}"] = (after[name] - old).tolist(), for_gradient, rounding
     return found
 

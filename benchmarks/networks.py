@@ -74,7 +74,10 @@ class MobileNetV2(models.Model):
                     *(*_conv_norm(wide, wide, 3, stride, wide), nn.ReLU6()),
                     *_conv_norm(wide, outputs, 1),
                 )
-                layers += [nn.Add(branch, nn.Identity()) if (inputs, stride) == (outputs, 1) else branch]
+                if (inputs, stride) == (outputs, 1):
+                    nn.init.constant(branch[-1].weight, 0.25)  # or rounding would grow with each block
+                    branch = nn.Add(branch, nn.Identity())
+                layers.append(branch)
                 inputs = outputs
         features = nn.Sequential(*layers, *_conv_norm(inputs, 1280, 1), nn.ReLU6())
         super().__init__(features=features, pool=nn.GlobalAvgPool(), fc=nn.Linear(1280, 1000))

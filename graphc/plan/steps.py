@@ -129,17 +129,12 @@ class StepBuilder:
             return kernels
         if isinstance(lowering, TemplateLowering):
             return completed(lowering.kernels(group.head.op, site), sequel, site.device)
-
-        def stores(at: Position) -> list[Store]:
-            return site.store(at, None)
-
-        if (
-            site.device.pieces > 1
-            and not sequel
-            and any(isinstance(node.op, SetSlice) for node in group.nodes)
-        ):
-            return [*piecewise(site.shape, site.order, stores, site.device.pieces)]
-        return completed([map_kernel(site.shape, site.order, stores)], sequel, site.device)
+        if site.device.pieces > 1 and any(isinstance(node.op, SetSlice) for node in group.nodes):
+            store = self._site(group, failed).store  # sums would keep the pieces from being vector loops
+            pieces = piecewise(site.shape, site.order, lambda at: store(at, None), site.device.pieces)
+            return [*pieces, *(sequel.apart() if sequel else ())]
+        whole = map_kernel(site.shape, site.order, lambda at: site.store(at, None))
+        return completed([whole], sequel, site.device)
 
     def _is_in_place(self, base: Variable, result: Variable) -> bool:
         home = self.schedule.homes.get(base)

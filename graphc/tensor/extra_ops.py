@@ -70,7 +70,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
     if assert_nonneg:
         values = checked(values, values >= 0, "bincount was given a negative value", CheckError)
     least = integer_scalar(0 if minlength is None else minlength, "bincount: minlength")
-    length = concatenate([cast(values, "int64") + 1, cast(least, "int64")[None]]).max()
+    # As a column, since a size that comes from integer vectors alone would be worked out on NumPy.
+    length = concatenate([cast(values, "int64")[:, None] + 1, cast(least, "int64")[None, None]]).max()
     one = constant(1, dtype=values.dtype if itemsize(values.dtype) >= 4 else "int32")
     terms = one if weights is None else as_tensor_variable(weights)
     wide = "float64" if terms.dtype in FLOATS else terms.dtype  # as NumPy adds them

@@ -24,6 +24,7 @@ _FLAGS = (
     "-shared -fPIC -pthread -pipe -Werror=implicit-function-declaration"
 )
 _GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fversion-loops-for-strides"
+_GCC_FLAGS += " -fno-tree-loop-distribute-patterns"  # most copies are too short to pay for calling memcpy
 # These passes turn a chain of selects into branches, which then defeat gcc's own vectoriser.
 _GCC_FLAGS += " -fno-thread-jumps -fno-tree-pre -fno-tree-sink"
 # gcc's induction variable pass may write an address as 0 + 2 * p - (p + i), with null as its base. Its later

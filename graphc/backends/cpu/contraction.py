@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
+from graphc.backends.cpu.transposing import runs_of
 from graphc.backends.cpu.vectors import is_retried
 from graphc.graph.sizes import (
     Size,
@@ -23,14 +24,14 @@ from graphc.graph.sizes import (
 )
 from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Expr, Load, Store, parts, walk
-from graphc.plan.index import Axis, Computed, Division, Index, Position, flatten
+from graphc.plan.index import Axis, Computed, Index, Position, flatten
 from graphc.plan.kernels import Contraction, Factor, Map
-from graphc.plan.loops import map_kernel
-from graphc.plan.substitution import substituted
+from graphc.plan.loops import Probe, map_kernel
 from graphc.plan.target import Target
 
 # A task's sums, and its chunks of both operands, fit a second-level cache of 512 KiB together.
 _MOST_ROWS, _ROW_BYTES = 192, 512
+_FEW_CHANNELS = 8
 _LEAST_WORK = 2**17  # multiply-adds worth waking another thread for
 
 
@@ -121,6 +122,11 @@ def is_worth_packing_once(k: Contraction) -> bool:
     return several_blocks and not _runs_along(k.right, k.column)
 
 
+def is_transposed(k: Contraction) -> bool:
+    """Whether the right operand lies along the depth."""
+    return not _runs_along(k.right, k.column) and _runs_along(k.right, k.depth)
+
+
 def right_reads_only(k: Contraction, buffers: Collection[Buffer]) -> bool:
     read = [x.buffer for x in walk([k.right]) if isinstance(x, Load)]
     return bool(read) and all(buffer in buffers for buffer in read)
@@ -141,7 +147,7 @@ def operands(k: Contraction, left: Load, tile: RegisterTile) -> dict[str, Any]:
         "by_depth": by_depth,
         "left_is_copied": panels >= 4 and crowded and rows_adjoin,
         "right_is_streamed": plain and _runs_along(k.right, k.column) and k.column in k.right.axes,
-        "transposed": not _runs_along(k.right, k.column) and _runs_along(k.right, k.depth),
+        "transposed": is_transposed(k),
         "panels": min(tile.most_panels, panels),
     }
 
@@ -150,7 +156,7 @@ def epilogue(k: Contraction) -> dict[str, Any]:
     """How epilogue.c.j2 is to make its stores."""
     return {
         "streamed": [] if k.window else _streamed(k),
-        "runs": None if k.tallies else _runs_of_rows(k),
+        "runs": None if k.tallies else runs_of(k.seen.axis, k.stores, k.stores),
         "retried": is_retried(k.stores),
     }
 
@@ -166,27 +172,6 @@ def as_panels(k: Contraction, tile: RegisterTile) -> Load | None:
         if is_aligned and start.axes <= {k.batch} and k.right.buffer.on_lines
         else None
     )
-
-
-class Runs(NamedTuple):
-    """Stores whose neighbours in memory are along the rows, in runs such as the pixels of one image."""
-
-    outer: Axis
-    inner: Axis
-    stores: Sequence[Store]
-
-
-def _runs_of_rows(k: Contraction) -> Runs | None:
-    row = k.seen.axis
-    steps = {term for store in k.stores for term, factor in store.address.terms.items() if factor == 1}
-    if not k.stores or len(steps) != 1 or row not in (step := steps.pop()).axes:
-        return None
-    if step is row:
-        return Runs(Axis("outer", 1), row, k.stores)
-    if not (isinstance(step, Division) and step.remainder and step.of == row.index):
-        return None
-    outer, inner = Axis("outer", ceil_div(row.extent, step.by)), Axis("inner", step.by)
-    return Runs(outer, inner, substituted(k.stores, {row: outer.index * step.by + inner.index}, {}))
 
 
 def _is_better_swapped(k: Contraction, left: Expr, target: Target) -> bool:
@@ -220,25 +205,43 @@ def _runs_along(operand: Expr, axis: Axis) -> bool:
 
 
 def _padded_copy(k: Contraction) -> tuple[Map, Load]:
-    """The left operand with its margins written out and its prologue applied, once per element."""
-    left, dtype = k.left, k.total.dtype
-    shape = tuple(
-        atomic(size + low + high) for size, (low, high) in zip(left.shape, left.margins, strict=True)
+    """The left operand with its margins written out and its prologue applied, once per element.
+
+    Each group's channels lie by themselves, so that its tasks use the whole cache.
+    """
+    left, dtype, inner = k.left, k.total.dtype, k.left.order[-1]
+    lows, sizes = (
+        [low for low, _ in left.margins],
+        [n + sum(m) for n, m in zip(left.shape, left.margins, strict=True)],
     )
+    each = left.position[inner].terms.get(k.batch, 0)
+    group = k.batch if each != 0 else Axis("group", 1)
+    sizes[inner] = each if each != 0 else sizes[inner]
+    shape, order = tuple(map(atomic, (*sizes, group.extent))), [len(sizes), *_order_of_copy(left)]
     buffer = Buffer(dtype, product(shape))
 
-    def shifted(position: Position, sign: int) -> Position:
-        return tuple(index + sign * low for index, (low, _) in zip(position, left.margins, strict=True))
+    def shifted(at: Position, own_group: Index, sign: int) -> Position:
+        moved = [index + sign * low for index, low in zip(at, lows, strict=True)]
+        moved[inner] -= own_group * (sign * each)
+        return tuple(moved)
 
-    copy = map_kernel(
-        shape,
-        left.order,
-        lambda at: [Store(buffer, flatten(at, shape, left.order), left.at(shifted(at, -1)))],
-    )
-    return copy, Load(dtype, buffer, flatten(shifted(left.position, 1), shape, left.order))
+    def stores(at: Position) -> list[Store]:
+        return [Store(buffer, flatten(at, shape, order), left.at(shifted(at[:-1], at[-1], -1)))]
+
+    own = (*shifted(left.position, group.index, 1), group.index)
+    return map_kernel(shape, order, stores), Load(dtype, buffer, flatten(own, shape, order))
 
 
-def _streamed(k: Contraction) -> list[Load]:
+def _order_of_copy(left: Factor) -> Sequence[int]:
+    """An image with too few channels for a vector keeps its own."""
+    channels = left.shape[left.order[-1]]
+    if not (isinstance(channels, int) and channels < _FEW_CHANNELS and any(left.margins[-1])):
+        return left.order
+    moving = Probe(left.shape, lambda at: [left.at(at)]).order(left.order)
+    return [*(axis for axis in left.order if axis not in moving), *moving]
+
+
+def _streamed(k: Contraction) -> list[Load | Store]:
     """What the epilogue reads or writes a row at a time, which is worth fetching early."""
     items = (x for x in walk(k.stores) if isinstance(x, Load | Store) and k.row in x.address.axes)
     plain = (
@@ -247,4 +250,4 @@ def _streamed(k: Contraction) -> list[Load]:
         if x.address.terms.get(k.column) == 1
         and not any(isinstance(t, Computed) for i in x.address.nested() for t in i.terms)
     )
-    return list({(x.buffer, x.address): Load(x.buffer.dtype, x.buffer, x.address) for x in plain}.values())
+    return list({(x.buffer, x.address): x for x in plain}.values())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cpu import bands, contraction, side_by_side, vectors
+from graphc.backends.cpu import bands, contraction, side_by_side, transposing, vectors
 from graphc.backends.cpu.attention import TiledAttention
 from graphc.backends.cpu.methods import methods
 from graphc.backends.cpu.radix_sort import RadixSort
@@ -111,6 +111,8 @@ class CGenerator(Generator):
         points, length = k.span.size, k.span.inner.extent
         each = max(_LEAST_TASK, _TASK >> (vectors.work(k.stores) // 12).bit_length())
         tasks = ceil_div(points, each)
+        if k.blocked and (found := transposing.with_turned_loads(k)):
+            return self.emit("transposing_map", found[0], tasks, turned=found[1])
         if k.blocked:
             return self.emit("blocked_map", k, tasks)
         whole_runs = bool(k.span.outer) and isinstance(length, int) and length <= _TASK
@@ -168,9 +170,8 @@ class CGenerator(Generator):
         if not packed and (repeated or contraction.is_worth_packing_once(k)):
             across = ceil_div(k.column.extent, tile.columns)
             buffer = Buffer(tile.dtype, k.batch.extent * across * k.depth.extent * tile.columns)
-            yield replace(
-                self.emit("panels", k, k.batch.extent * across, tile=tile, packed=buffer), prepares=True
-            )
+            context = {"tile": tile, "packed": buffer, "transposed": contraction.is_transposed(k)}
+            yield replace(self.emit("panels", k, k.batch.extent * across, **context), prepares=True)
             first = k.batch.index * (across * tile.columns) + k.column.index
             packed = Load(tile.dtype, buffer, first * k.depth.extent)
         for copy in copies:

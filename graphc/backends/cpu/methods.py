@@ -12,6 +12,7 @@ from graphc.plan.methods.direct import direct, weights_in_two_passes
 from graphc.plan.methods.folds import in_memory_order
 from graphc.plan.methods.merge_sort import by_merging
 from graphc.plan.methods.patches import by_patches
+from graphc.plan.methods.planes import by_planes
 from graphc.plan.methods.query_blocks import by_query_blocks
 from graphc.plan.methods.winograd import by_winograd
 from graphc.plan.problems import (
@@ -44,6 +45,7 @@ def methods(problem: Problem, target: Target, backend: Backend) -> Iterator[Meth
 
 def _of_product(problem: ProductProblem, target: Target) -> Iterator[Method]:
     if isinstance(problem, ConvProblem):
+        yield by_planes(problem)
         if problem.kind == "images":
             yield by_patches(problem)
         if target.flags.winograd:

@@ -40,10 +40,10 @@ def _split_k(device: Parallelism, batch: Axis, row: Axis, column: Axis, depth: A
 
 
 def _groups_in_a_vector(problem: ProductProblem, group: Axis, column: Axis) -> int:
-    """How many; or 0 if there are too few, or each has enough columns to fill a vector by itself."""
+    """How many; or 0 if there are too few, or each has enough columns to fill a tile by itself."""
     lanes = problem.parallelism.vector_bytes // itemsize(problem.dtype)
     is_grouped = isinstance(problem, ConvProblem) and problem.dtype in FLOATS and 0 < lanes <= group.extent
-    return lanes if is_grouped and 0 < column.extent < lanes else 0
+    return lanes if is_grouped and 0 < column.extent < max(lanes, 5) else 0
 
 
 def _contract(
