@@ -37,6 +37,7 @@ class Map:
     span: Span
     stores: Sequence[Store]
     blocked: bool = False  # its loads do not run along the inner axis
+    method: str = ""
 
     @property
     def axes(self) -> Sequence[Axis]:

@@ -52,6 +52,7 @@ def pool_each_axis(node: Apply, x: Variable) -> Variable | None:
     """Equal up to rounding."""
     if not (parts := _separable(node)):
         return None
+    assert isinstance(node.op, PoolOp)
     first, rest = (replace(node.op, windows=windows) for windows in parts)
     return rest(first(x))
 

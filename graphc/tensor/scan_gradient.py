@@ -81,8 +81,9 @@ class _Backwards:
         state_of = dict(zip(op.next_states, op.states, strict=True))
         for row, g in zip(op.rows, g_stacks, strict=True):
             # The last row of a state's stack is its final value, whose gradient costs nothing at each step.
-            if g and (p := state_of.get(row)) and (last := _only_last_row(g)) and last.type == p.type:
-                self.g_final[p] = self.g_final[p] + last if p in self.g_final else last
+            state, last = state_of.get(row), g and _only_last_row(g)
+            if state and last and last.type == state.type:
+                self.g_final[state] = self.g_final[state] + last if state in self.g_final else last
             elif g:
                 self.seeds.append((row, loop.element(self._backwards(g))))
 

@@ -8,6 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc import nn
 from graphc.runtime.cuda.spares import Spares
 from tests import gpusim
 from tests.support import assert_matches
@@ -121,3 +122,14 @@ def test_an_interrupt_just_before_the_commit_leaves_the_state_out_of_the_spares(
         f()
     f()
     assert_matches(w.get_value(), start[::-1] + 5)
+
+
+def test_transformed_filters_and_batch_norms_scale_follow_their_weights(rng):
+    model, x = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.BatchNorm2d(64)).eval(), T.ftensor4()
+    f, oracle = (graphc.function([x], model(x), device=device) for device in ("cpu", "numpy"))
+    value = rng.standard_normal((1, 64, 48, 48), "float32")
+    for variable in [None, *model.state().values()]:
+        if variable is not None and variable.ndim:
+            variable.set_value(variable.get_value() * np.float32(1.5) + np.float32(0.01))
+        assert_matches(f(value), oracle(value), tolerance=1e-4)
+    assert any("Winograd" in step.method for step in f.latest_plan().steps)

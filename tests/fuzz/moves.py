@@ -313,6 +313,9 @@ def layer(c):
     if c.chance(0.3):
         groups, each = c.choice([8, 16, 19]), c.between(1, 2)
         x, filters = c.new([2, groups * each, 6, c.between(3, 9)], x.dtype), groups * c.between(1, 3)
+    elif c.chance(0.2):  # planes
+        groups = filters = c.between(1, 3)
+        x = c.new([2, groups, c.between(2, 9), c.choice([15, 16, 21])], x.dtype)
     w, bias = (
         c.new([filters, c.shape(x)[1] // groups, 3, c.choice([1, 3])], x.dtype),
         c.new([filters], x.dtype),

@@ -144,3 +144,17 @@ def test_a_strided_table_is_read_where_it_lies(rng, monkeypatch):
         rows, elements = f(table, wanted := np.array([3, -1, 2000]))
         np.testing.assert_array_equal(rows, table[wanted])
         np.testing.assert_array_equal(elements, table[wanted, wanted % 7])
+
+
+def test_a_gradient_through_only_the_last_row_of_a_stack(rng):
+    def gradients(last):
+        x, h = T.dmatrix(), T.dvector()
+        (a, b), _ = graphc.scan(lambda row, a, b: (T.tanh(row + a * b), b * T.cos(a)), x, [h, h + 1])
+        cost = T.sqr(last(a)).sum() + last(b).prod()
+        first = graphc.grad(cost, [x, h])
+        return graphc.function([x, h], [*first, graphc.grad(first[0].max(), h)], device="numpy")
+
+    values = rng.normal(size=(4, 3)), rng.normal(size=3)
+    by_index, by_slice = gradients(lambda x: x[-1]), gradients(lambda x: x[::-1][:1].sum(0))
+    for got, exact in zip(by_index(*values), by_slice(*values), strict=True):
+        assert_matches(got, exact)

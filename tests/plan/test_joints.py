@@ -159,6 +159,19 @@ def test_training_keeps_nothing_as_large_as_the_maps_before_pooling(target, name
     assert {"Unpool", "UnpoolTies"} & set(step_with(plan, "Sum").ops)  # the bias's gradient takes no pass
 
 
+@pytest.mark.parametrize("mode", ["max", "first", "average_inc_pad"])
+@pytest.mark.parametrize(("size", "stride", "pad"), [(9, 1, 4), (7, 3, 0), (8, 8, 0)])
+def test_large_windows_an_axis_at_a_time(native, mode, size, stride, pad, rng):
+    def ours(x):
+        if mode == "first":
+            return nn.MaxPool2d(size, stride, pad)(x)
+        return pool_2d(x, (size, size), True, (stride, stride), (pad, pad), mode)
+
+    pool = F.avg_pool2d if mode == "average_inc_pad" else F.max_pool2d
+    (x,) = normal(rng, (2, 3, 19, 26))
+    against_torch(ours, lambda x: pool(x, size, stride, pad), [[x.round() if mode == "first" else x]], native)
+
+
 def test_every_tie_gets_the_gradient_and_a_relu_half_of_it_at_zero(native):
     x, values = T.fmatrix(), np.array([[1, 1, 0, -1, -2, -2], [0, 1, 0, 0, -3, -2]], "float32")
     f = graphc.function([x], graphc.grad(pool_2d(T.nnet.relu(2 * x), (2, 2), True).sum(), x), device=native)

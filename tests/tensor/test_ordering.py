@@ -95,3 +95,31 @@ def test_indices_of_length_one_broadcast_whatever_their_type(device):
             assert_matches(*pair)
     with pytest.raises(IndexError, match="do not broadcast"):
         f(value, [[0, 1]], [[0, 1, 2]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint8"])
+def test_long_lines_with_ties_and_close_values(native, dtype, rng):
+    """Only their lowest bits tell some of the values apart."""
+    x, length = T.matrix(dtype=dtype), 3001
+    f = graphc.function([x], [T.argsort(x), T.argsort(x)[:, :7], T.topk(x, 40)], device=native)
+    whole = rng.integers(-50, 50, (3, length))
+    for values in (
+        whole,
+        whole + rng.integers(3, size=whole.shape) * 2.0**-40,
+        np.sort(whole)[:, ::-1] * 2**33,
+    ):
+        values = values.astype("int64").astype(dtype) if dtype == "uint8" else values.astype(dtype)
+        order, first, top = f(values)
+        np.testing.assert_array_equal(order, exact := np.argsort(values, kind="stable"))
+        np.testing.assert_array_equal(first, exact[:, :7])
+        np.testing.assert_array_equal(np.sort(top), np.sort(values)[:, -40:])
+
+
+def test_topk_sorts_only_what_it_gives():
+    x = T.fmatrix()
+    ops = {
+        op
+        for step in graphc.function([x], T.topk(x, 5)).plan((4, 999), target="cpu").steps
+        for op in step.ops
+    }
+    assert "PartialArgsort" in ops and "Argsort" not in ops

@@ -27,6 +27,7 @@ from graphc.plan.expr import Buffer, Expr, Load, Store, parts, walk
 from graphc.plan.index import Axis, Computed, Index, Position, flatten
 from graphc.plan.kernels import Contraction, Factor, Map
 from graphc.plan.loops import Probe, map_kernel
+from graphc.plan.substitution import substituted
 from graphc.plan.target import Target
 
 # A task's sums, and its chunks of both operands, fit a second-level cache of 512 KiB together.
@@ -154,9 +155,11 @@ def operands(k: Contraction, left: Load, tile: RegisterTile) -> dict[str, Any]:
 
 def epilogue(k: Contraction) -> dict[str, Any]:
     """How epilogue.c.j2 is to make its stores."""
+    runs = None if k.tallies else runs_of(k.seen.axis, k.stores)
     return {
         "streamed": [] if k.window else _streamed(k),
-        "runs": None if k.tallies else runs_of(k.seen.axis, k.stores, k.stores),
+        "runs": runs,
+        "stores": substituted(k.stores, runs.position, {}) if runs else k.stores,
         "retried": is_retried(k.stores),
     }
 

@@ -74,12 +74,13 @@ class CGenerator(Generator):
     def launches(self, kernel: Kernel, unchanging: Set[Buffer]) -> Iterator[Launch]:
         match kernel:
             case Map() if not is_empty(kernel):
-                yield self._map(kernel)
+                yield replace(self._map(kernel), method=kernel.method)
             case Rows():
                 yield self._rows(kernel)
-            case Columns(kept=kept):
-                elements = kept.size * (kernel.reduced.size + 1) * (1 + len(kernel.alongside))
-                yield self._by_lines("columns", kernel, kept, self.parallelism.columns, elements)
+            case Columns():
+                k = transposing.by_runs(kernel)
+                elements = k.kept.size * (k.reduced.size + 1) * (1 + len(k.alongside))
+                yield self._by_lines("columns", k, k.kept, self.parallelism.columns, elements)
             case Running(lines=lines):
                 yield self._by_lines("running", kernel, lines, _LINES, lines.size * kernel.along.extent)
             case Contraction(side_by_side=True):
@@ -170,8 +171,9 @@ class CGenerator(Generator):
         if not packed and (repeated or contraction.is_worth_packing_once(k)):
             across = ceil_div(k.column.extent, tile.columns)
             buffer = Buffer(tile.dtype, k.batch.extent * across * k.depth.extent * tile.columns)
-            context = {"tile": tile, "packed": buffer, "transposed": contraction.is_transposed(k)}
-            yield replace(self.emit("panels", k, k.batch.extent * across, **context), prepares=True)
+            tasks, transposed = k.batch.extent * across, contraction.is_transposed(k)
+            packing = self.emit("panels", k, tasks, tile=tile, packed=buffer, transposed=transposed)
+            yield replace(packing, prepares=True)
             first = k.batch.index * (across * tile.columns) + k.column.index
             packed = Load(tile.dtype, buffer, first * k.depth.extent)
         for copy in copies:

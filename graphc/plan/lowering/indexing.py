@@ -109,6 +109,8 @@ def write_slice(
     for index, (first, step) in zip(at, _ranges(op.key, bounds, shape, y.shape), strict=True):
         offset = index - first
         if step is None:
+            if offset.below(0) or offset.at_least(1):
+                return x.at(at)
             conditions.append(in_range(offset, 1))
             continue
         if step in (1, -1):

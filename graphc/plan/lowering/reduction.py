@@ -105,7 +105,7 @@ def argmax(op: Argmax, site: Site) -> list[Kernel]:
     loop = RowLoop(site.inputs[0], op.axes, site.device)
     value = site.inputs[0].at(loop.at)
     wins = call("or", call("eq", value, loop.fold("maximum", value)), call("isnan", value))
-    narrow = "int32" if loop.column.extent < 2**31 else "int64"
+    narrow = "uint32" if loop.column.extent < 2**31 else "int64"
     place, none = (cast(integer(index), narrow) for index in (loop.column.index, loop.column.extent))
     first = loop.fold("minimum", where(wins, place, none))
     return loop.kernels(site.store(loop.row_at, first))

@@ -79,12 +79,12 @@ def _maps(problem: ConvProblem) -> list[Kernel]:
     def line(before: tuple[int, ...]) -> Expr:
         """Each has a chain of its own, so that the processor can overlap them."""
         (a, b), *rest = (factors((*before, n)) for n in range(kernel[-1]))
-        return reduce(lambda total, pair: multiply_add(*pair, total), rest, a * b)
+        return reduce(lambda total, pair: multiply_add(pair[0], pair[1], total), rest, a * b)
 
     stores = problem.epilogue.stores(
         (*which, *cell), reduce(Expr.__add__, map(line, np.ndindex(kernel[:-1])))
     )
-    whole = Map(Span((plane, *axes[:-1]), axes[-1]), stores)
+    whole = Map(Span((plane, *axes[:-1]), axes[-1]), stores, method="planes")
     return completed([copy, whole], problem.sequel, problem.parallelism)
 
 
