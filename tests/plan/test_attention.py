@@ -192,3 +192,12 @@ def test_weights_that_are_returned_keep_their_own_steps(rng):
     x = T.fmatrix()
     weights = T.nnet.softmax(x @ x.T)
     assert "Attention" not in ops_of(graphc.function([x], [weights, weights @ x]).plan((4, 4), target="cpu"))
+
+
+def test_an_infinite_gradient_stays_so_where_blocks_of_queries_overlap(native, rng):
+    q, k, v, g = inputs = T.fmatrices(4)
+    slope = T.grad(None, v, known_grads={T.nnet.softmax(q @ k.T) @ v: g})
+    values = [rng.standard_normal((67, 3), "float32") for _ in inputs]
+    values[3][60, 1] = np.inf
+    got = graphc.function(inputs, slope, device=native)(*values)
+    assert np.isposinf(got[:, 1]).all() and np.isfinite(got[:, ::2]).all()
