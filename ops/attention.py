@@ -67,7 +67,7 @@ def _on_arrays(function: str, *arguments: Array) -> Array:
     )
 
 
-def _on_variables(function: str, *arguments: Variable) -> Variable:
+def on_variables(function: str, *arguments: Variable) -> Variable:
     return scalar_op(function)(*arguments)
 
 
@@ -92,7 +92,7 @@ class AttentionOp(Op):
         """As they would be written."""
         q, k = node.inputs[:2]
         before = self.operands(node.inputs)[0]
-        return Softmax(q.ndim - 1)(through(self.scores, _on_variables, matmul(q, transposed(k)), before))
+        return Softmax(q.ndim - 1)(through(self.scores, on_variables, matmul(q, transposed(k)), before))
 
     def __str__(self) -> str:
         return f"{self.name}{{{', '.join(map(str, (*self.scores, 'softmax', *self.weights)))}}}"
@@ -150,8 +150,8 @@ class AttentionGrad(AttentionOp):
     def expanded(self, node: Apply, zero: Variable) -> list[Variable]:
         """By ops that have gradients of their own."""
         p, (_, _, v, g, *_) = self.probabilities(node), node.inputs
-        weights = through(self.weights, _on_variables, p, self.operands(node.inputs)[1])
-        return self._from(p, (g * (weights @ v)).sum(-1, keepdims=True), node.inputs, _on_variables, zero)
+        weights = through(self.weights, on_variables, p, self.operands(node.inputs)[1])
+        return self._from(p, (g * (weights @ v)).sum(-1, keepdims=True), node.inputs, on_variables, zero)
 
     def _from(self, p: Any, mean_slope: Any, inputs: Sequence[Any], call: Call, zero: Any) -> list[Any]:
         (q, k, v, g), (before, after) = inputs[:4], self.operands(inputs)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from graphc.graph.origin import inherit
 from graphc.graph.patterns import Bindings, Inspect, Node, Search, uniform_value
 from graphc.graph.traversal import toposort
+from graphc.graph.types import FLOATS, upcast
 from graphc.graph.variable import Apply, Variable
-from graphc.ops.attention import Attention, AttentionGrad, Chain, Link
+from graphc.ops.attention import Attention, AttentionGrad, Chain, Link, on_variables, through
 from graphc.ops.constants import like
-from graphc.ops.elemwise import Elemwise
+from graphc.ops.elemwise import Cast, Elemwise, cast
 from graphc.ops.matmul import MatMul, transposed
 from graphc.ops.reduce import Max
 from graphc.ops.scalar import sub
@@ -37,15 +38,18 @@ class _Path(NamedTuple):
 def _paths(
     x: Variable, inspect: Inspect, is_start: Callable[[Apply], bool], terms: bool, left: int = _LONGEST
 ) -> Iterator[_Path]:
-    if not (node := inspect(x)):
+    if not (node := inspect(x)) or x.dtype not in FLOATS:
         return
     if is_start(node):
         yield _Path(node, (), (), (x,))
+    elif isinstance(node.op, Cast):
+        for path in _paths(node.inputs[0], inspect, is_start, terms, left):
+            yield path._replace(passed=(*path.passed, x))
     elif left and isinstance(op := node.op, Elemwise):
         for position in (_FACTORS | _TERMS if terms else _FACTORS).get(op.function, ()):
             others = (*node.inputs[:position], *node.inputs[position + 1 :])
             is_term = op.function == "switch" and uniform_value(others[1]) != 0
-            if node.inputs[position].type != x.type or (is_term and not terms):
+            if node.inputs[position].broadcastable != x.broadcastable or (is_term and not terms):
                 continue
             for start, chain, operands, passed in _paths(
                 node.inputs[position], inspect, is_start, terms, left - 1
@@ -66,10 +70,19 @@ class Found(NamedTuple):
     shifts: int
 
     def fused(self, v: Variable, latest: Callable[[Variable], Variable] = lambda x: x) -> Variable:
-        q, k, *others = map(
-            latest, (*self.scores.start.inputs, v, *self.scores.operands, *self.weights.operands)
-        )
-        return Attention(self.scores.chain, self.weights.chain)(q, transposed(k), *others)
+        """All in the widest dtype on the way, as when a Python number has made the scores float64."""
+        dtype = upcast(*(x.dtype for x in (*self.scores.passed, *self.weights.passed)))
+        q, k, values = (cast(latest(x), dtype) for x in (*self.scores.start.inputs, v))
+        chain, operands = self.scores.chain, [*map(latest, (*self.scores.operands, *self.weights.operands))]
+        while chain and _scales_rows(chain[0], operands[0]):
+            q, chain = through(chain[:1], on_variables, q, [operands.pop(0)]), chain[1:]
+        return cast(Attention(chain, self.weights.chain)(q, transposed(k), values, *operands), v.dtype)
+
+
+def _scales_rows(link: Link, operand: Variable) -> bool:
+    """Such a factor can go on the queries, where a learnt one gets its gradient without the scores."""
+    is_factor = link.function in ("mul", "true_div")
+    return is_factor and operand.broadcastable[-1] and uniform_value(operand) is None
 
 
 class _Weights(Search):

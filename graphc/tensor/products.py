@@ -68,7 +68,10 @@ def dot(a: Any, b: Any) -> Variable:
 
 
 def matmul(a: Any, b: Any) -> Variable:
-    """`a @ b`. Stacks of matrices must have one rank, unless one side is a plain matrix or vector."""
+    """`a @ b`. Stacks of matrices must have one rank, unless one side is a plain matrix or vector.
+
+    A stack is repeated along its broadcastable axes.
+    """
     x, y = as_tensor_variable(a), as_tensor_variable(b)
     if x.ndim and y.ndim and (y.ndim <= 2 or x.ndim == 1):
         return dot(x, y)
@@ -76,7 +79,13 @@ def matmul(a: Any, b: Any) -> Variable:
         return dot(y.swapaxes(-1, -2), x.T).swapaxes(-1, -2)
     if x.ndim != y.ndim or not x.ndim:
         raise GraphTypeError(f"cannot multiply tensors of {x.ndim} and {y.ndim} dimensions with @")
-    return ops.matmul(x, y)
+    return ops.matmul(_stacked_like(x, y), _stacked_like(y, x))
+
+
+def _stacked_like(x: Variable, other: Variable) -> Variable:
+    repeated = [axis for axis in range(x.ndim - 2) if x.broadcastable[axis] > other.broadcastable[axis]]
+    sizes = [size_of(other if axis in repeated else x, axis) for axis in range(x.ndim)]
+    return alloc(x, sizes) if repeated else x
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:

@@ -46,6 +46,7 @@ FORMS = {
     "additive": lambda L, s, bias, real: softmax(L, causal(L, 0 * bias) + bias - s / 4),
     "dropped": lambda L, s, bias, real: L.where(bias > 0, softmax(L, s / 3) * (bias < 1), 0) / 2,
     "by hand": lambda L, s, bias, real: by_hand(L, s / 3),
+    "by rows": lambda L, s, bias, real: softmax(L, s * bias[:, 0][:, None] / 4),
     "flattened": lambda L, s, bias, real: flattened(L, s / 3),
 }
 
@@ -201,3 +202,53 @@ def test_an_infinite_gradient_stays_so_where_blocks_of_queries_overlap(native, r
     values[3][60, 1] = np.inf
     got = graphc.function(inputs, slope, device=native)(*values)
     assert np.isposinf(got[:, 1]).all() and np.isfinite(got[:, ::2]).all()
+
+
+def test_a_row_with_no_key_is_zero_if_all_its_weights_are_switched_off(native, rng):
+    q, k, v, bias, _ = inputs = variables(values := arguments(rng, "float32", 70, 120))
+    weights = T.where(bias > 0, softmax(T, T.where(bias > 0, q @ k.swapaxes(-1, -2), -np.inf)), 0)
+    outputs = [y := weights @ v, *graphc.grad(T.sin(y).sum(), [q, k, v])]
+    f = graphc.function(inputs, outputs, on_unused_input="ignore", device=native)
+    values[3][[0, 69]] = -1
+    tensors = [torch.tensor(x).double().requires_grad_() for x in values[:3]]
+    seen = torch.tensor(values[3] > 0)
+    exact = ((tensors[0] @ tensors[1].mT).masked_fill(~seen, -1e9).softmax(-1) * seen) @ tensors[2]
+    for got, own in zip(f(*values), [exact, *torch.autograd.grad(exact.sin().sum(), tensors)], strict=True):
+        assert_matches(got, own.detach().float().numpy())
+    values[0][0, 0, 5, 0] = np.nan
+    assert np.isnan(f(*values)[0]).any(-1).nonzero()[-1].tolist() == [5]
+    assert "Attention" in ops_of(f.latest_plan())
+
+
+@pytest.mark.parametrize("narrowed", [False, True])
+@pytest.mark.parametrize("wanted", [3, 4])
+def test_scores_that_a_number_has_made_float64(native, narrowed, wanted, rng):
+    q, k, v, bias, _ = inputs = variables(values := arguments(rng, "float32", 70, 90))
+    weights = softmax(T, causal(T, 0 * bias) + bias - q @ k.swapaxes(-1, -2) / np.sqrt(16))
+    y = (weights.astype("float32") if narrowed else weights) @ v
+    assert (weights.dtype, y.dtype) == ("float64", "float32" if narrowed else "float64")
+    outputs = [y, *graphc.grad(T.sin(y).sum(), inputs[:wanted])]
+    f = graphc.function(inputs, outputs, on_unused_input="ignore", device=native)
+    for got, exact in zip(f(*values), expected("additive", values, wanted), strict=True):
+        assert_matches(got.astype("float32"), exact.astype("float32"))
+    assert ("AttentionGrad" in ops_of(f.latest_plan())) == (wanted == 3)
+
+
+def test_a_learnt_scale_gets_its_gradient_without_the_scores(native, rng):
+    values = arguments(rng, "float32", 70, 90)
+    check(f := compiled("by rows", values, native, wanted=4), "by rows", values, wanted=4)
+    assert "AttentionGrad" in ops_of(f.latest_plan())
+
+
+def test_heads_that_are_grouped_by_broadcasting(native, rng):
+    q, k, v, *_ = inputs = variables(values := arguments(rng, "float32", 70, 90, heads=6, groups=2))
+    grouped = q.reshape((q.shape[0], 2, 3, q.shape[2], q.shape[3]))
+    y = (softmax(T, grouped @ k[:, :, None].swapaxes(-1, -2)) @ v[:, :, None]).reshape((2, 6, 70, 5))
+    outputs = [y, *graphc.grad(T.sin(y).sum(), inputs[:3])]
+    check(
+        f := graphc.function(inputs, outputs, on_unused_input="ignore", device=native),
+        "plain",
+        values,
+        repeats=3,
+    )
+    assert "AttentionGrad" in ops_of(f.latest_plan())

@@ -57,6 +57,7 @@ class TiledAttention(Native):
     ceiling: Expr | None  # no score is above it, if it is not NaN
     chance: Named
     weight: Expr
+    drops_weights: bool  # a weight may be zero whatever its chance
     result: Named
     stores: Sequence[Store]  # for a query and a feature: of the mixed values, or of the query's gradient
     statistics: Sequence[tuple[Named, Sequence[Store]]] = ()  # the forward pass stores them
@@ -114,6 +115,7 @@ def _kernels(problem: AttentionProblem, target: Target) -> list[Kernel]:
         ceiling=_ceiling(problem, at) if problem.scores.may_mask else None,
         chance=chance,
         weight=problem.weights.value(at, chance),
+        drops_weights=problem.weights.may_mask,
         result=result,
         stores=problem.epilogue.stores((*at[:-1], (keys if backward else values).feature.index), result),
     )
