@@ -11,7 +11,18 @@ from graphc.graph.op import Known, Op
 from graphc.graph.sizes import Shape
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.elemwise import Elemwise
 from graphc.ops.indexing import Key, Slice
+
+
+def _ordinal(x: Array) -> Any:
+    greatest = np.iinfo(integers := f"i{x.itemsize}").max
+    magnitude = np.asarray(x).view(integers) & greatest
+    return np.where(np.isnan(x), greatest, np.where(x < 0, -magnitude, magnitude))
+
+
+# Integers in the order of the floats. Their complements reverse it with NaN first, which negation cannot do.
+ordinal = Elemwise("ordinal", 1, lambda dtype: ((dtype,), dtype.replace("float", "int")), _ordinal, None)
 
 
 class Argsort(Op):

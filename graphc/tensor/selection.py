@@ -8,6 +8,7 @@ from graphc.graph.errors import GraphTypeError
 from graphc.graph.types import FLOATS, dtype_name
 from graphc.graph.variable import Variable
 from graphc.ops.elemwise import cast
+from graphc.ops.ordering import ordinal
 from graphc.ops.scalar import eq, switch
 from graphc.ops.shape import alloc, dimshuffle, pad_left, size_of, sizes_of
 from graphc.tensor.arguments import along, checked, in_range, index_along, integer_scalar, integers
@@ -36,10 +37,13 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Varia
 def topk_and_argtopk(
     x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
 ) -> list[Variable]:
-    """The `kth` largest elements and their positions, or the `-kth` smallest. The most extreme is first."""
+    """The `kth` largest elements and their positions, or the `-kth` smallest. The most extreme is first.
+
+    NaN counts as larger than any number, as in `sort`.
+    """
     (values, axis), k = along(x, axis), cast(integer_scalar(kth, "topk: kth"), "int64")
-    backwards = -values if values.dtype in FLOATS else ~values
-    keys = checked(switch(k > 0, backwards, values), ~eq(k, 0), "topk: kth must not be 0")
+    ascending = ordinal(values) if values.dtype in FLOATS else values
+    keys = checked(switch(k > 0, ~ascending, ascending), ~eq(k, 0), "topk: kth must not be 0")
     order = index_along(argsort(keys, axis), axis, slice(abs(k)))
     return [take_along_axis(values, order, axis), integers(cast(order, dtype_name(idx_dtype)), "idx_dtype")]
 

@@ -123,3 +123,11 @@ def test_topk_sorts_only_what_it_gives():
         for op in step.ops
     }
     assert "PartialArgsort" in ops and "Argsort" not in ops
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_topk_takes_nan_for_the_largest(device, dtype):
+    x, largest = T.vector("x", dtype), np.finfo(dtype).max
+    values = np.array([largest, np.inf, -0.0, -np.nan, 0, -np.inf, np.nan, -1, 1e-40], dtype)
+    most, least = graphc.function([x], [T.argtopk(x, 7), T.argtopk(x, -8)], device=device)(values)
+    assert (most.tolist(), least.tolist()) == ([3, 6, 1, 0, 8, 2, 4], [5, 7, 2, 4, 8, 0, 1, 3])
