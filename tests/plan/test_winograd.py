@@ -137,6 +137,13 @@ def test_sums_of_terms_of_one_sign_keep_it(rng):
             np.testing.assert_array_equal(np.sign(got), np.sign(expected))
 
 
+def test_one_image_of_one_sign_is_enough(rng, direct):
+    f, (x, w, g) = three_passes(1, False), arguments(rng.normal, *SMALL)
+    assert methods(f, (x, abs(w), g), direct)[0]
+    x[-1] = abs(x[-1])
+    assert not methods(f, (x, abs(w), g), direct)[0]
+
+
 def test_ordinary_data_keep_the_method_and_empty_windows_give_zero(rng, direct):
     f, (x, w, g) = three_passes(1, False), arguments(rng.normal, *SMALL)
     x, g = np.maximum(x, 0), g * (rng.random(g.shape) < 0.1)  # after a ReLU, and from a pooling

@@ -138,7 +138,7 @@ class AccuracyCheck:
             stores.append(Store(factors, at, cast(counts, _DTYPE)))
         stores += self._unsafe.stores(True, call("invert", fine))
         self._kernels.append(Map(Span((), self._tile), stores))
-        self._find_one_sign(w.read, w.shape, 1 - w.channel_axis, x)
+        self._find_one_sign(w.read, w.shape, 1 - w.channel_axis, x, 0)
         return lambda tile, i, j: Load(
             _DTYPE, factors, flatten((*tile, Index(offset=i), Index(offset=j)), shape)
         )
@@ -171,7 +171,7 @@ class AccuracyCheck:
         assert fine
         verdict = Rows([row], self._tile.extent, self._unsafe.stores(True, call("invert", fine)))
         self._kernels += [Map(tiles, stores), verdict]
-        self._find_one_sign(g.read, g.shape, None, x)
+        self._find_one_sign(g.read, g.shape, None, x, None)
 
     def _folded(self, read: Read, shape: Shape, axes: Sequence[int]) -> Read:
         """The greatest magnitude along `axes`, at a position on the others."""
@@ -222,12 +222,12 @@ class AccuracyCheck:
             for i, in_rows in rows
         ]
 
-    def _find_one_sign(self, read: Read, shape: Shape, axis: int | None, x: Maps) -> None:
-        """Unsafe if `x` has one sign, and so has the other operand, or one of its slices along `axis`."""
+    def _find_one_sign(self, read: Read, shape: Shape, axis: int | None, x: Maps, x_axis: int | None) -> None:
+        """Unsafe if both operands have one sign: as a whole, or in some slice along the given axis."""
         order = channels_last(4) if axis is None else range(4)
         self._kernels += [
             _sign_test(read, shape, order, axis, self._one_signed),
-            self._one_signed.if_set([_sign_test(x.read, x.shape, channels_last(4), None, self._unsafe)]),
+            self._one_signed.if_set([_sign_test(x.read, x.shape, channels_last(4), x_axis, self._unsafe)]),
         ]
 
 
