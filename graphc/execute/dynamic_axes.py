@@ -10,6 +10,7 @@ from graphc.graph.shared import SharedVariable
 from graphc.graph.sizes import Atom, Family, Free, Shape, Size, Varying, hint
 from graphc.graph.traversal import postorder
 from graphc.graph.variable import Variable
+from graphc.ops.indexing import Range, Slice
 
 DynamicAxes = Mapping[Variable, Collection[int]]
 
@@ -44,8 +45,14 @@ def _ties_by_rules(family: Family) -> list[set[int]]:
 def _ties_by_data(
     family: Family, axes: Sequence[tuple[Variable, int | None]], shapes: Mapping[Variable, Shape]
 ) -> Iterator[set[int]]:
-    """A node that is sized by data mostly hands its inputs' other axes on, so equal lengths count as tied."""
-    for position, (x, _) in enumerate(axes):
+    """A node that is sized by data mostly hands its inputs' other axes on, so equal lengths count as tied.
+
+    So does a slice with the axis that it is cut from, since a dataset's last batch may be short.
+    """
+    for position, (x, axis) in enumerate(axes):
+        if x.owner and isinstance(op := x.owner.op, Slice) and axis is not None:
+            source_axis = [n for n, part in enumerate(op.key) if isinstance(part, Range)][axis]
+            yield {position, *_follows_from(family, shapes[x.owner.inputs[0]][source_axis])}
         for source in x.owner.inputs if x.owner else ():
             for size in shapes[source]:
                 if hint(size) == family.values[position]:

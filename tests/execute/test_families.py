@@ -283,3 +283,13 @@ def test_weighing_a_large_batched_product_runs_no_shape_rules_at_a_new_length(rn
     monkeypatch.setattr(graphc.graph.shapes.ShapeAnalysis, "infer", None)
     assert f.maker.region.segments[0].has_guessed
     assert_matches(f(value), expected)
+
+
+def test_a_declared_datasets_short_last_batch_needs_no_new_program(native, rng, planned):
+    x, y, number = T.dmatrix("x"), T.dvector("y"), T.lscalar("number")
+    data, labels = graphc.shared(a := rng.normal(size=(21, 3))), graphc.shared(b := rng.normal(size=21))
+    rows = slice(number * 8, number * 8 + 8)
+    givens = {x: data[rows], y: labels[rows]}
+    f = graphc.function([number], y @ T.tanh(x), givens=givens, device=native, dynamic_axes={data: 0})
+    assert_matches(sum(map(f, range(3))), b @ np.tanh(a))
+    assert len(planned) == 1
