@@ -12,6 +12,7 @@ from graphc.ops.elemwise import Pointwise, cast
 from graphc.ops.indexing import Gather, Range, Slice
 from graphc.ops.loop import Loop, State
 from graphc.ops.matmul import MatMul, matmul
+from graphc.ops.recomputation import Again
 from graphc.ops.scalar import add
 from graphc.ops.scan import Scan
 from graphc.ops.shape import (
@@ -98,6 +99,8 @@ def batch_products(node: Apply) -> Sequence[Variable]:
     nodes = toposort(loop.results)
     if op.stop or not any(isinstance(inner.op, MatMul) for inner in nodes):
         return node.outputs  # a loop that stops early would pay for steps that it never takes
+    if any(isinstance(inner.op, Again) for inner in nodes):
+        return node.outputs  # the stacks of factors are what `recompute` is there to avoid
     with inherit(node.origin):
         outside = _AllSteps(loop)
         ahead = [inner.out for inner in nodes if outside.extend(inner) and isinstance(inner.op, MatMul)]

@@ -11,14 +11,13 @@ from typing import TypeAlias
 from graphc.graph import origin
 from graphc.graph.engine import equivalents
 from graphc.graph.errors import UndefinedGradientError
-from graphc.graph.op import Gradients
 from graphc.graph.report import origin_rows, table
 from graphc.graph.traversal import postorder
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.attention import Attention
 from graphc.ops.branch import IfElse
-from graphc.ops.elemwise import cast
+from graphc.ops.elemwise import Cast, cast
 from graphc.ops.python import Undefined
 from graphc.ops.recomputation import Recomputed
 from graphc.ops.scan import Scan
@@ -47,6 +46,18 @@ def backpropagate(
     The gradient of `log(softmax(x))` as written is NaN once a probability underflows. So wherever a
     stability rule applies, the gradient takes the way through the rule's result instead.
     """
+    found = _terms([(x, Term(g)) for x, g in seeds], targets, constants, settled, plain)
+    return {x: term and term.value for x, term in found.items()}
+
+
+def _terms(
+    seeds: Sequence[tuple[Variable, Term]],
+    targets: Collection[Variable],
+    constants: Collection[Variable] = (),
+    settled: Collection[Variable] = (),
+    plain: bool = False,
+) -> dict[Variable, Term | None]:
+    """With their masks, which so pass through a loop's body or a recomputed region."""
     roots = [variable for variable, _ in seeds]
     opaque = {*targets, *constants, *settled}
     stable = equivalents(roots, DIFFERENTIATE, opaque)
@@ -74,10 +85,10 @@ def backpropagate(
 
     always = Guard()
     terms: dict[Variable, list[_Guarded]] = defaultdict(list)
-    for variable, g in seeds:
-        terms[variable].append((always, Term(rebroadcast(g, variable.broadcastable))))
+    for variable, (g, mask) in seeds:
+        terms[variable].append((always, Term(rebroadcast(g, variable.broadcastable), mask)))
     totals: dict[Variable, _Guarded] = {}
-    found: dict[Variable, Variable | None] = {}
+    found: dict[Variable, Term | None] = {}
     for item in reversed(leads_to_target):
         if isinstance(item, Apply):
             with origin.inherit(item.origin, gradient=True):
@@ -93,7 +104,7 @@ def backpropagate(
         with origin.inherit(item.owner.origin, gradient=True) if item.owner else nullcontext():
             total = joined(item, own, None if item.owner else always)
             if item in targets:
-                found[item] = joined(item, [total], always)[1].value
+                found[item] = joined(item, [total], always)[1]
         if item in constants:
             continue
         if item in stable:
@@ -117,7 +128,9 @@ def _leading_to(
 
 
 def _has_wanted_operand(node: Apply | None, wanted: Collection[Variable | Apply]) -> bool:
-    """Attention has no gradient for a learnt bias or scale, which needs that of every score anyway."""
+    """Attention has no gradient for a learnt bias, which needs that of every score anyway."""
+    if node and isinstance(node.op, Cast):
+        node = node.inputs[0].owner
     if not node or not isinstance(node.op, Attention):
         return False
     return any(x in wanted and x.dtype in FLOATS for x in node.inputs[3:])
@@ -131,12 +144,7 @@ def _through(
     plain: bool,
 ) -> Iterator[tuple[Variable, Guard, Term]]:
     """Each term that a node's outputs' gradients add to an input's."""
-
-    def rule(node: Apply, *given: Variable | None) -> Gradients:
-        if isinstance(node.op, Scan):
-            return scan_gradient(node, given, wanted, partial(backpropagate, plain=plain), not plain)
-        return (node.op.plain_grad if plain else node.op.grad)(node, *given)
-
+    within = partial(_terms, plain=plain)
     for guard, first in dict(filter(None, grads)).items():
         if isinstance(node.op, IfElse):
             for value, x in zip((True, False), node.inputs[1:], strict=True):
@@ -148,11 +156,14 @@ def _through(
             for own, y in zip(grads, node.outputs, strict=True)
         ]
         if border:
-            values = [term and term.value for term in given]
-            found = recomputed_gradients(node, border, values, wanted, partial(backpropagate, plain=plain))
-            yield from ((x, guard, Term(g)) for x, g in found.items())
+            found = recomputed_gradients(node, border, given, wanted, within)
+            yield from ((x, guard, term) for x, term in found.items())
             continue
-        for x, term in zip(node.inputs, terms_through(node, given, rule), strict=False):
+        if isinstance(node.op, Scan):
+            terms = scan_gradient(node, given, wanted, within, not plain)
+        else:
+            terms = terms_through(node, given, node.op.plain_grad if plain else node.op.grad)
+        for x, term in zip(node.inputs, terms, strict=False):
             if term and x in wanted:
                 if (owner := term.value.owner) and isinstance(owner.op, Undefined):
                     raise UndefinedGradientError(table(f"{owner.op.reason}.", origin_rows(node.origin)))

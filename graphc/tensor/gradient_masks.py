@@ -11,22 +11,34 @@ A mask is a graph like any other, so one that meets no slope is never computed.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
-from graphc.graph.op import Gradients
+from graphc.graph.op import Gradients, Op
 from graphc.graph.patterns import uniform_value
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.attention import Attention
-from graphc.ops.constants import like
+from graphc.ops.constants import constant, like
 from graphc.ops.elemwise import Elemwise, cast
 from graphc.ops.indexing import Gather, Range, Scatter, SetSlice, Slice
+from graphc.ops.markers import GradClip, GradScale
 from graphc.ops.matmul import MatMul
+from graphc.ops.normalisation import BatchNorm
 from graphc.ops.python import Undefined
 from graphc.ops.reduce import LogSumExp, Reduce, Sum
 from graphc.ops.scalar import add, and_, divide, invert, mul, or_, rectify_grad, relu_grad, sub, switch
-from graphc.ops.shape import DimShuffle, Join, alloc, filled_like, rebroadcast, restore_axes, sizes_of, sum_to
+from graphc.ops.shape import (
+    DimShuffle,
+    Join,
+    alloc,
+    filled_like,
+    pad_left,
+    rebroadcast,
+    restore_axes,
+    sizes_of,
+    sum_to,
+)
 from graphc.ops.softmax import DenseCrossEntropy, LogSoftmax, Softmax, SoftmaxCrossEntropy
 
 
@@ -40,6 +52,9 @@ class GradientMask(NamedTuple):
     def apply(self, g: Variable) -> Variable:
         condition = _all(self)
         return switch(condition, g, 0) if condition is not None else g
+
+    def conditions(self, ndim: int) -> list[Variable]:
+        return [pad_left(condition, ndim) for condition in self if condition is not None]
 
     def narrowed(self, condition: Variable | None, x: Variable) -> GradientMask:
         """With one more condition on the elements of `x`."""
@@ -66,6 +81,17 @@ class Term(NamedTuple):
 
     value: Variable
     mask: GradientMask = GradientMask()
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [x for x in (self.value, *self.mask) if x is not None]
+
+    def replaced(self, new: Mapping[Variable, Variable]) -> Term:
+        return Term(new[self.value], GradientMask(*(None if x is None else new[x] for x in self.mask)))
+
+
+# From seeds and targets to the targets' gradients.
+Backpropagate = Callable[[Sequence[tuple[Variable, Term]], Collection[Variable]], dict[Variable, Term | None]]
 
 
 def _all(conditions: Iterable[Variable | None]) -> Variable | None:
@@ -104,9 +130,14 @@ def terms_through(
     values = rule(node, *(term and term.value for term in given))
     if first and not any(given[1:]):
         return (None if g is None else _masked(node, number, first, g) for number, g in enumerate(values))
+    return under_common_mask(values, given)
+
+
+def under_common_mask(values: Gradients, given: Sequence[Term | None]) -> list[Term | None]:
+    """With the mask that passes every op, if all that were `given` have the same."""
     wholes = {term.mask.whole for term in given if term}
     mask = GradientMask(wholes.pop() if len(wholes) == 1 else None)
-    return (None if g is None else _remasked(g, mask) for g in values)
+    return [None if g is None else _remasked(g, mask) for g in values]
 
 
 def _remasked(g: Variable, mask: GradientMask) -> Term:
@@ -199,10 +230,12 @@ def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
         assert count
         return count > 0
 
-    if g is given.value:
+    if g is given.value or _steers_only(op):
         return Term(g, mask.moved(lambda condition: condition, x))
     if isinstance(op, DimShuffle):
         return Term(g, mask.moved(partial(op.undone, x=x), x))
+    if isinstance(op, Gather) and mask.rows is None and mask.elements is None:
+        return Term(g, mask.narrowed(_gathered(x, node.inputs[1:]), x))
     if op.is_view or isinstance(op, Gather | Join | SetSlice | Scatter):
         if mask.elements is None and _leaves_out(node, number):
             mask = mask._replace(elements=filled_like(node.out, True, "bool"))
@@ -220,7 +253,21 @@ def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
         return Term(g, GradientMask(mask.whole))
     if isinstance(op, Softmax | LogSoftmax) and mask.rows is not None:
         return _remasked(g, GradientMask(mask.whole, _any(mask.rows, [op.axis])))
+    if isinstance(op, BatchNorm) and number == 0 and mask.rows is not None:
+        return _remasked(g, GradientMask(mask.whole, _any(mask.rows, op.axes)))
     return _remasked(g, GradientMask(mask.whole))
+
+
+def _steers_only(op: Op) -> bool:
+    """Whether the op changes only the gradient, and leaves a zero as it is."""
+    return isinstance(op, GradScale) or (isinstance(op, GradClip) and op.low <= 0 <= op.high)
+
+
+def _gathered(x: Variable, indices: Sequence[Variable]) -> Variable:
+    """Where these indices reach `x`. It is broadcast along the axes that are taken whole."""
+    zeros = alloc(constant(0, dtype="float32"), sizes_of(x)[: len(indices)])
+    counts = Scatter(add=True)(zeros, filled_like(Gather()(zeros, *indices), 1), *indices)
+    return restore_axes(counts > 0, range(len(indices), x.ndim))
 
 
 def _leaves_out(node: Apply, number: int) -> bool:

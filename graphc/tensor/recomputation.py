@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -11,6 +12,7 @@ from graphc.graph.traversal import substitute, toposort
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.notes import Argument, without_notes
 from graphc.ops.recomputation import Again, Recomputed
+from graphc.tensor.gradient_masks import Backpropagate, Term
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -31,6 +33,8 @@ def recompute(fn: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Resu
         given, named = _mapped(
             (args, kwargs), lambda x: x if isinstance(x, Constant) else entries.setdefault(x, Argument()(x))
         )
+        if not entries:
+            warnings.warn("recompute saves nothing here, since no argument is a variable", stacklevel=2)
         results: dict[Variable, None] = {}
         _mapped(returned := fn(*given, **named), results.setdefault)
         if not results:
@@ -75,19 +79,20 @@ def region_of(node: Apply) -> Region:
 def recomputed_gradients(
     node: Apply,
     border: Sequence[Variable],
-    grads: Sequence[Variable | None],
+    grads: Sequence[Term | None],
     wanted: Collection[object],
-    backpropagate: Callable[..., Mapping[Variable, Variable | None]],
-) -> dict[Variable, Variable]:
+    backpropagate: Backpropagate,
+) -> dict[Variable, Term]:
     """For the border. They go through a copy of the region, which starts once a gradient has arrived."""
     given = {y: g for y, g in zip(node.op.reads(node), grads, strict=True) if g}
-    stand_ins, seeds = {x: x.type() for x in border}, [g.type() for g in given.values()]
+    stand_ins = {x: x.type() for x in border}
+    arriving = {x: x.type() for g in given.values() for x in g.variables}
     copies = without_notes(substitute(list(given), stand_ins))
+    seeds = [(y, g.replaced(arriving)) for y, g in zip(copies, given.values(), strict=True)]
     targets = {stand_ins[x]: x for x in border if x in wanted}
-    found = {
-        targets[x]: g for x, g in backpropagate(list(zip(copies, seeds, strict=True)), targets).items() if g
-    }
-    arguments, first = node.inputs[len(node.outputs) :], next(iter(given.values()))
+    found = {targets[x]: g for x, g in backpropagate(seeds, targets).items() if g}
+    arguments, first = node.inputs[len(node.outputs) :], next(iter(given.values())).value
     actual = {own: Again()(x, first) if x in arguments and x.ndim else x for x, own in stand_ins.items()}
-    results = substitute(list(found.values()), actual | dict(zip(seeds, given.values(), strict=True)))
-    return dict(zip(found, results, strict=True))
+    made = [x for g in found.values() for x in g.variables]
+    results = substitute(made, actual | {own: x for x, own in arriving.items()})
+    return {x: g.replaced(dict(zip(made, results, strict=True))) for x, g in found.items()}

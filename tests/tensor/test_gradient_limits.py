@@ -77,6 +77,12 @@ def test_what_is_not_selected_adds_nothing_to_a_gradient(device):
         "a mask": y[x > 0],
         "both sides of a branch": T.switch(x > 0, ifelse(x[2] > 0, y, 2 * y), 0),
         "a loop": T.switch(x[0] > 0, graphc.map(T.log, x)[0].sum(), 0) + y[2:].sum(),
+        "the steps of a loop": T.switch(x > 0, graphc.map(T.log, x)[0], 0),
+        "a condition in a loop": graphc.map(lambda x, y: T.switch(x > 0, y, 0), [x, y])[0],
+        "a recomputed result": T.switch(x > 0, graphc.recompute(T.log)(x), 0),
+        "a recomputed condition": graphc.recompute(lambda y: T.switch(x > 0, y, 0))(y),
+        "a clipped gradient": T.switch(x > 0, graphc.gradient.grad_clip(y, -9, 9), 0),
+        "a scaled gradient": T.switch(x > 0, graphc.gradient.grad_scale(y, 2), 0) / 2,
         "a broadcast": T.switch(T.outer(x, [1, 1]) > 0, y.dimshuffle(0, "x") * [0.5, 0.5], 0),
         "a sum": T.switch(x > 0, T.log(T.outer(x, [1, 1])).sum(1) / 2, 0),
     }.items():
@@ -227,3 +233,27 @@ def test_a_rule_for_gradients_keeps_the_value(rule, rng):
     fired, results = DIFFERENTIATE.fire(written.owner, lambda variable: variable.owner)
     assert fired is rule
     assert_matches(*as_written([x], [results[written.index], written], values))
+
+
+@pytest.mark.parametrize("way", ["layer norm", "indices", "a loop"])
+def test_rows_of_nan_that_are_left_out_add_nothing_to_a_weights_gradient(device, way, rng):
+    x, real, w = T.dtensor3("x"), T.bmatrix("real"), graphc.shared(rng.normal(size=(3, 4)))
+    if way == "layer norm":
+        y = T.switch(real[..., None], nn.LayerNorm(4, dtype="float64")(x @ w), 0)
+    elif way == "indices":
+        y = (x @ w)[real.nonzero()]
+    else:
+        y, _ = graphc.scan(
+            lambda a, own, h: T.switch(own[:, None], T.tanh(a + h), h),
+            [x @ w, real],
+            T.zeros((2, 4), "float64"),
+        )
+    f = graphc.function([x, real], [cost := T.sin(y).sum(), T.grad(cost, w)], device=device)
+    values, marks = rng.normal(size=(5, 2, 3)), np.int8(np.arange(5)[:, None] < [3, 5])
+    start, slopes = w.get_value(), []
+    for step in np.eye(12).reshape(12, 3, 4) * 1e-6:
+        costs = [w.set_value(start + sign * step) or f(values, marks)[0] for sign in (1, -1)]
+        slopes.append((costs[0] - costs[1]) / 2e-6)
+    w.set_value(start)
+    values[3:, 0] = np.nan
+    np.testing.assert_allclose(f(values, marks)[1].ravel(), slopes, atol=1e-7)

@@ -78,3 +78,19 @@ def test_the_gradient_of_something_inside():
 def test_it_needs_something_to_call():
     with pytest.raises(graphc.GraphTypeError, match="needs a function or a module"):
         graphc.recompute(T.dscalar())
+
+
+def test_a_loops_step_keeps_only_its_state():
+    x, block = T.fmatrix("x"), nn.Sequential(nn.Linear(16, 512), nn.Tanh(), nn.Linear(512, 16))
+
+    def memory(step):
+        cost = T.sqr(graphc.scan(step, outputs_info=x, n_steps=20)[0][-1]).sum()
+        f = graphc.function([x], graphc.grad(cost, block.parameters()))
+        return f.plan((4096, 16), target="cpu").arena_bytes
+
+    assert memory(graphc.recompute(block)) < memory(block) / 5
+
+
+def test_it_warns_if_nothing_can_be_saved():
+    with pytest.warns(UserWarning, match="no argument is a variable"):
+        graphc.recompute(lambda: T.exp(T.vector()))()
