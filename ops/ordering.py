@@ -16,6 +16,8 @@ from graphc.ops.indexing import Key, Slice
 
 
 def _ordinal(x: Array) -> Any:
+    if x.dtype.kind != "f":
+        return x
     greatest = np.iinfo(integers := f"i{x.itemsize}").max
     magnitude = np.asarray(x).view(integers) & greatest
     return np.where(np.isnan(x), greatest, np.where(x < 0, -magnitude, magnitude))

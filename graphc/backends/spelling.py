@@ -45,7 +45,7 @@ _INLINE = {
     "relu_mask": "{0} > 0 ? 2 : {0} == 0 ? 1 : 0",
     "relu_grad": "{1} > 0 ? {0} * ({1} / 2) : 0",
 }
-_ON_INTEGERS = {"abs": "{0} < 0 ? -(u64){0} : {0}", "isinf": "false"}
+_ON_INTEGERS = {"abs": "{0} < 0 ? -(u64){0} : {0}", "isinf": "false", "ordinal": "{}"}
 _RENAMED = {
     "abs": "fabs",
     "gamma": "tgamma",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc.graph.errors import GraphTypeError
-from graphc.graph.types import FLOATS, dtype_name
+from graphc.graph.types import dtype_name
 from graphc.graph.variable import Variable
 from graphc.ops.elemwise import cast
 from graphc.ops.ordering import ordinal
@@ -42,7 +42,7 @@ def topk_and_argtopk(
     NaN counts as larger than any number, as in `sort`.
     """
     (values, axis), k = along(x, axis), cast(integer_scalar(kth, "topk: kth"), "int64")
-    ascending = ordinal(values) if values.dtype in FLOATS else values
+    ascending = ordinal(values)
     keys = checked(switch(k > 0, ~ascending, ascending), ~eq(k, 0), "topk: kth must not be 0")
     order = index_along(argsort(keys, axis), axis, slice(abs(k)))
     return [take_along_axis(values, order, axis), integers(cast(order, dtype_name(idx_dtype)), "idx_dtype")]

@@ -78,6 +78,7 @@ def every_kind_of_kernel(dtype):
     cost = T.nnet.ctc_loss(logits, labels).sum() + T.nnet.softmax(x.flatten(2))[labels].var()
     outputs = [
         smooth(x[0, 0]),
+        T.nnet.conv2d(x, w).mean((0, 2, 3)),
         cost,
         *T.grad(cost, [x, w]),
         logits.argmax(2),
@@ -102,6 +103,7 @@ def test_every_kernel_compiles(architecture, tmp_path):
     templates = {path.name.split(".")[0] for path in CudaGenerator.templates.glob("*.cu.j2")} - {
         "module",
         "row_fold",
+        "tallies",
         "vectors",
     }
     used = set()
@@ -109,6 +111,7 @@ def test_every_kernel_compiles(architecture, tmp_path):
         f, shapes = every_kind_of_kernel(dtype)
         source = f.plan((batch, *shapes[0][1:]), shapes[1], (batch, 2), target=architecture).source
         used.update(re.findall(r"\) (\w+)_\d+\(", source))
+        assert "tally0" in source
         assert ("typedef i64 idx" in source) == (batch > 40)
         (tmp_path / "module.cu").write_text(source)
         command = [find_nvcc(), "--cubin", f"-arch={architecture}", *OPTIONS, "module.cu"]

@@ -162,7 +162,7 @@ def test_each_scalar_function_has_its_value_in_sympy():
                 ), op
                 compared += 1
         assert compared, op
-    assert opaque == {"threefry", "count_quantile", "round_half_to_even", "isnan", "isinf"}
+    assert opaque == {"threefry", "count_quantile", "ordinal", "round_half_to_even", "isnan", "isinf"}
 
 
 def test_a_gradient_is_sympys_derivative_and_latex_keeps_names_as_text():
