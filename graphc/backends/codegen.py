@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from graphc.backends.printer import Printer, Scope
 from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.sizes import Size, derived, hint, minimum, wrapped
 from graphc.plan.expr import Bisect, Buffer, Fold, neutral
-from graphc.plan.kernels import Custom, Kernel, LoopKernel, Prepared
+from graphc.plan.kernels import Custom, Kernel, LoopKernel, Prepared, is_empty
 from graphc.plan.loops import Parallelism
 from graphc.plan.problems import Method, Problem
 from graphc.plan.target import Target
@@ -80,7 +81,7 @@ class Generator:
         """What is prepared from `unchanging` buffers is added to them."""
         script: list[Item] = []
         unchanging = set() if unchanging is None else unchanging
-        for k in kernels:
+        for k in filterfalse(is_empty, kernels):
             if isinstance(k, LoopKernel):
                 script += self._loop(k, unchanging)
             elif isinstance(k, Prepared):

@@ -67,6 +67,8 @@ class RowJoint:
                 stores += sweep.stores
             elif not equal(sweep.span.size, 0):
                 sweeps.append(sweep)
+        if not (stores or sweeps):
+            return []
         k = Rows(self._rows, reduce(maximum, self._lengths), stores, sweeps)
         return row_kernels(k, self._across, self._builder.backend.parallelism)
 

@@ -12,7 +12,7 @@ from graphc.graph.types import FLOATS
 from graphc.ops.conv import Geometry
 from graphc.plan.expr import Buffer, Expr, Write
 from graphc.plan.index import Axis, Position
-from graphc.plan.kernels import Kernel, LoopKernel, is_empty
+from graphc.plan.kernels import Kernel, LoopKernel
 from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism
 from graphc.plan.operands import Epilogue, Operand, Sequel
@@ -177,6 +177,4 @@ def choose(methods: Iterable[Method]) -> list[Kernel]:
             break
     if len(chosen) == 1:
         return list(chosen[0][1])
-    return [
-        LoopKernel(Axis("step", wins), [], [k for k in own if not is_empty(k)], None) for wins, own in chosen
-    ]
+    return [LoopKernel(Axis("step", wins), [], own, None) for wins, own in chosen]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from graphc.graph.shapes import Shapes
-from graphc.graph.sizes import Size, product
+from graphc.graph.sizes import Size, equal, product
 from graphc.graph.variable import Constant, Variable
 from graphc.ops.indexing import Scatter, SetSlice
 from graphc.ops.shape import Join
@@ -99,7 +99,7 @@ class StepBuilder:
         kernels = [*checks, *self.kernels(group, failed)]
         if self._is_unchanging(group):
             self.unchanging.update(group.writes)
-            kernels = [Prepared(kernel) for kernel in kernels if not is_empty(kernel)]
+            kernels = [*map(Prepared, kernels)]
         if failed:
             self._tested.update(watched)
             kernels += [guard_kernel(self.buffer(x), faults[x], failed) for x in watched]
@@ -115,7 +115,7 @@ class StepBuilder:
                 return joint_steps.RowJoint(self, group).kernels()
             case Joint.TOTALS, _:
                 return choose(self.backend.methods(joint_steps.totals_problem(self, group)))
-            case Joint.SUMS, [producer, totals]:
+            case Joint.SUMS, [producer, totals] if not equal(product(self.shapes.of[producer.head.out]), 0):
                 return self.kernels(producer, failed, joint_steps.sums_sequel(self, producer, totals))
             case Joint.POOLING, [conv, pool] if pooling := joint_steps.pooling_sequel(self, conv, pool):
                 return self.kernels(conv, failed, pooling)

@@ -185,3 +185,19 @@ def test_one_row_of_logits_may_meet_several_labels(device):
     expected = (logits - np.log(np.exp(logits).sum()))[0, [2, 0, 2]]
     batch.expect(T.log(T.nnet.softmax(x))[T.arange(x.shape[0]), labels], expected)
     batch.run(device)
+
+
+def test_empty_terms_and_rows_in_steps_that_are_joined(native):
+    x, v = T.dmatrix("x"), T.dvector("v")
+    spread = T.alloc(v[None], 0, v.shape[0]).reshape((0,))
+    outputs = [spread, (spread + spread).reshape((0, v.shape[0])).sum(0), x - x.sum(1)[:, None]]
+    f = graphc.function([x, v], outputs, device=native)
+    with poison.poisoned(poison.NAN):
+        _, total, shares = f(np.zeros((3, 0)), [1, 2])
+    assert total.tolist() == [0, 0] and shares.shape == (3, 0)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("first", [2100, 3100, 3840, 4020, 4300])
+def test_batches_with_empty_joint_steps_and_groups_whose_channels_vary(first):
+    assert not Batch(range(first, first + 20), "cpu").check(resized=True)

@@ -67,8 +67,9 @@ def _left(k: Contraction, copies: list[Kernel]) -> Load:
     load = left.read(left.position, None)
     if isinstance(load, Load) and not load.guard and _steps_by_one(load.address, k):
         return load
-    (images, channels, *size), (image, channel, *cell) = left.shape, left.position
-    shape = tuple(map(atomic, (images, *size, each := channels // groups, groups)))
+    (images, _, *size), (image, channel, *cell) = left.shape, left.position
+    each = channel.terms.get(k.batch, 0)  # the filters' count, which is fixed even where the maps' varies
+    shape = tuple(map(atomic, (images, *size, each, groups)))
     buffer = Buffer(k.total.dtype, product(shape))
 
     def stores(at: Position) -> list[Store]:
