@@ -70,7 +70,7 @@ def dot(a: Any, b: Any) -> Variable:
 def matmul(a: Any, b: Any) -> Variable:
     """`a @ b`. Stacks of matrices must have one rank, unless one side is a plain matrix or vector.
 
-    A stack is repeated along its broadcastable axes.
+    The stack `b` is repeated along its broadcastable axes. The result has those of `a`.
     """
     x, y = as_tensor_variable(a), as_tensor_variable(b)
     if x.ndim and y.ndim and (y.ndim <= 2 or x.ndim == 1):
@@ -79,7 +79,7 @@ def matmul(a: Any, b: Any) -> Variable:
         return dot(y.swapaxes(-1, -2), x.T).swapaxes(-1, -2)
     if x.ndim != y.ndim or not x.ndim:
         raise GraphTypeError(f"cannot multiply tensors of {x.ndim} and {y.ndim} dimensions with @")
-    return ops.matmul(_stacked_like(x, y), _stacked_like(y, x))
+    return ops.matmul(x, _stacked_like(y, x))
 
 
 def _stacked_like(x: Variable, other: Variable) -> Variable:
