@@ -84,8 +84,9 @@ def matmul(a: Any, b: Any) -> Variable:
 
 def _stacked_like(x: Variable, other: Variable) -> Variable:
     repeated = [axis for axis in range(x.ndim - 2) if x.broadcastable[axis] > other.broadcastable[axis]]
-    sizes = [size_of(other if axis in repeated else x, axis) for axis in range(x.ndim)]
-    return alloc(x, sizes) if repeated else x
+    if not repeated:
+        return x
+    return alloc(x, [size_of(other if axis in repeated else x, axis) for axis in range(x.ndim)])
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:

@@ -95,4 +95,5 @@ def recomputed_gradients(
     actual = {own: Again()(x, first) if x in arguments and x.ndim else x for x, own in stand_ins.items()}
     made = [x for g in found.values() for x in g.variables]
     results = substitute(made, actual | {own: x for x, own in arriving.items()})
-    return {x: g.replaced(dict(zip(made, results, strict=True))) for x, g in found.items()}
+    new = dict(zip(made, results, strict=True))
+    return {x: g.replaced(new) for x, g in found.items()}

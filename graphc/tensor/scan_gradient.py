@@ -140,15 +140,15 @@ class _Backwards:
         for p, g in carried.items():
             arrived = results.final[g]
             by_parameter[p] = arrived if op.truncate is None else switch(self.steps > op.truncate, 0, arrived)
+        sequences = self.forward.sequences
         for p in conditions:
-            by_parameter[p] = self._by_element(
-                self.forward.sequences[p], cast(results.stacks[slope[p]], p.dtype)
-            )
+            by_parameter[p] = self._by_element(sequences[p], cast(results.stacks[slope[p]], p.dtype))
+
+        def masked(p: Variable, term: Term) -> Term:
+            mask = term.mask
+            for condition in conditions.get(p, ()):
+                mask = mask.narrowed(self._by_element(sequences[p], results.stacks[condition]), sequences[p])
+            return Term(term.value, mask)
+
         terms = under_common_mask([*map(by_parameter.get, op.parameters)], self.given)
-        for number, (p, x) in enumerate(self.forward.sequences.items()):
-            if term := terms[number]:
-                mask = term.mask
-                for condition in conditions[p]:
-                    mask = mask.narrowed(self._by_element(x, results.stacks[condition]), x)
-                terms[number] = Term(term.value, mask)
-        return [None, *terms]
+        return [None, *(term and masked(p, term) for p, term in zip(op.parameters, terms, strict=True))]
