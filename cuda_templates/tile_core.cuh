@@ -1,7 +1,7 @@
 // The tile core of float32 products and convolutions (tiled.cu.j2).
 // A block's operands pass through shared memory a stage of the depth at a time, in 16-byte chunks. Each warp
 // keeps its sums in registers; its lanes form a grid of 8 x 4, which is also how mma.sync spreads them.
-enum Arithmetic { FLOAT32, TF32, BFLOAT16 };
+enum Arithmetic { FLOAT32, TF32, BFLOAT16, FLOAT16 };
 
 INLINE u32 shared_address(const void* cell) { return (u32)__cvta_generic_to_shared(cell); }
 
@@ -44,7 +44,7 @@ INLINE u32 to_tf32(f32 x) {
 // SIDE x DEPTH elements of one operand. Its lines run the way that the operand does in global memory.
 template <Arithmetic KIND, u32 SIDE, u32 DEPTH, bool ALONG_DEPTH, bool LEFT>
 struct Stage {
-  static constexpr u32 VECTOR = KIND == BFLOAT16 ? 8 : 4;
+  static constexpr u32 VECTOR = KIND >= BFLOAT16 ? 8 : 4;
   static constexpr u32 CHUNKS = (ALONG_DEPTH ? DEPTH : SIDE) / VECTOR, BYTES = SIDE * DEPTH / VECTOR * 16;
   static constexpr u32 LANES = LEFT ? 8 : 4;  // that share out a warp's side
   char* cells;
@@ -103,7 +103,7 @@ struct Stage {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(quarters[0]), "=r"(quarters[1]), "=r"(quarters[2]), "=r"(quarters[3])
                    : "r"(shared_address(at(own, offset(first, depth / VECTOR)))) : "memory");
-    } else if constexpr (KIND == BFLOAT16) {
+    } else if constexpr (VECTOR == 8) {
       const u32 own = offset(depth_of(lane / 8) + lane % 8, (side + side_of(lane / 8)) / VECTOR);
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(quarters[0]), "=r"(quarters[1]), "=r"(quarters[2]), "=r"(quarters[3])
@@ -127,7 +127,8 @@ INLINE void mma(f32* upper, f32* lower, const u32 (&a)[4], const u32* b) {
                : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                                   \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (KIND == TF32) MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
-  else MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  else if constexpr (KIND == BFLOAT16) MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  else MMA("m16n8k16.row.col.f32.f16.f16.f32");
 #undef MMA
 }
 

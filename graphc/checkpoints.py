@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from graphc.graph.errors import CheckpointError
 from graphc.graph.report import listing
 from graphc.graph.shared import SharedVariable, dense
 from graphc.graph.state import is_foreign_count, named, unchanging
-from graphc.graph.types import Array
+from graphc.graph.types import Array, numpy_dtype
 
 _VERSION_KEY, _VERSION = "graphc_format_version", "1"
 _READABLE = {
@@ -74,7 +74,7 @@ def _read(path: str, wanted: Mapping[str, object]) -> tuple[dict[str, Array], li
     """The arrays that are wanted, and the names of the others."""
     import safetensors
 
-    with open(path, "rb") as raw:  # so that a missing file gives Python's usual error
+    with open(path, "rb"):  # so that a missing file gives Python's usual error
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 if (version := (file.metadata() or {}).get(_VERSION_KEY, _VERSION)) != _VERSION:
@@ -83,12 +83,9 @@ def _read(path: str, wanted: Mapping[str, object]) -> tuple[dict[str, Array], li
                 dtypes = {name: file.get_slice(name).get_dtype() for name in names if name in wanted}
                 for name in (name for name in dtypes if dtypes[name] not in _READABLE):
                     raise CheckpointError(f"`{name}` in {path} is {dtypes[name]}, which graphc cannot read")
-                arrays = {name: file.get_tensor(name) for name in dtypes if dtypes[name] != "BF16"}
-            deserialize: Callable[[bytes], Any] = safetensors.deserialize
-            for name, tensor in deserialize(raw.read()) if "BF16" in dtypes.values() else ():
-                if dtypes.get(name) == "BF16":  # NumPy lacks it; it is the upper half of a float32
-                    bits = np.frombuffer(tensor["data"], "<u2").astype("uint32") << 16
-                    arrays[name] = bits.view("float32").reshape(tensor["shape"])
+                if "BF16" in dtypes.values():
+                    numpy_dtype("bfloat16")  # safetensors asks NumPy for it by name
+                arrays = {name: file.get_tensor(name) for name in dtypes}
         except safetensors.SafetensorError as error:
             raise CheckpointError(f"{path} {_damage(path)} ({error})") from None
     return arrays, [name for name in names if name not in wanted and not is_foreign_count(name)]

@@ -13,7 +13,10 @@ _ALLOWED = {
     "cache_limit_mb": (r"[1-9]\d{0,8}", "a whole number of MiB, from 1 to 999999999"),
     "tune": (r"on|off", "on or off"),
     "tune_seconds": (r"\d+(\.\d+)?", "a number of seconds"),
-    "precision": (r"float32|tf32|bfloat16", "float32, tf32 or bfloat16"),
+    "precision": (
+        r"float32|tf32|bfloat16|mixed_b?float16",
+        "float32, tf32, bfloat16, mixed_bfloat16 or mixed_float16",
+    ),
     "atomics": (r"on|off", "on or off"),
     "winograd": (r"on|off", "on or off"),
     "mode": (r"plain|nan_guard|debug", "plain, nan_guard or debug"),

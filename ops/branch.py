@@ -19,6 +19,7 @@ class IfElse(Op):
     """
 
     on_host = True
+    takes_half = True
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         return a
@@ -31,6 +32,7 @@ class Branch(Op, eq=False):
     if_true: tuple[Variable, ...]
     if_false: tuple[Variable, ...]
     on_host = True
+    takes_half = True
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         return [result.type for result in self.if_true]
@@ -48,6 +50,7 @@ class Defer(Op, eq=False):
     parameters: tuple[Variable, ...]
     results: tuple[Variable, ...]
     on_host = True
+    takes_half = True
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return THUNK
@@ -62,6 +65,7 @@ class Force(Op):
     number: int
     type: TensorType = field(repr=False)
     on_host = True
+    takes_half = True
 
     def infer(self, thunk: TensorType) -> TensorType:
         return self.type

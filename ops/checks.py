@@ -12,6 +12,8 @@ from graphc.ops.indexing import outside
 
 
 class _PassThrough(Op):
+    takes_half = True
+
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x
 

@@ -8,9 +8,13 @@ import numpy as np
 
 from graphc.graph.comparison import warn_if_compared
 from graphc.graph.errors import GraphTypeError
-from graphc.graph.types import dtype_name
+from graphc.graph.types import dtype_name, kind_of
 from graphc.graph.variable import Constant, Variable
 from graphc.settings import config
+
+
+class Seed(Constant):
+    """The 1 that a gradient starts from. A loss scale takes its place."""
 
 
 def _dtype_for(value: Any) -> str | None:
@@ -33,7 +37,7 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
     if isinstance(x, bool):
         warn_if_compared(x)
     data = np.array(x, dtype_name(dtype) if dtype else _dtype_for(x), ndmin=ndim or 0)
-    if data.dtype.kind not in "biuf":
+    if kind_of(data) not in "biuf":
         raise GraphTypeError(f"cannot make a tensor from {x!r}")
     if ndim is not None and data.ndim > ndim:
         raise GraphTypeError(f"a value of shape {data.shape} does not fit in {ndim} dimensions")

@@ -11,7 +11,7 @@ from graphc.graph import sizes
 from graphc.graph.errors import GraphTypeError, ShapeError
 from graphc.graph.op import Gradients, Known, Op
 from graphc.graph.sizes import Shape, Size, differ, simplest
-from graphc.graph.types import Array, TensorType, converted
+from graphc.graph.types import HALVES, Array, TensorType, converted
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.constants import as_variable
 from graphc.ops.shape import BROADCAST_HINT, pad_left, sum_to
@@ -83,7 +83,7 @@ class Elemwise(Pointwise):
             raise GraphTypeError(f"{self.name} takes {self.arity} arguments, got {len(inputs)}")
         variables = [as_variable(x) for x in inputs]
         ndim = max(x.ndim for x in variables)
-        return self.apply(*(pad_left(x, ndim) for x in variables)).out
+        return super().__call__(*(pad_left(x, ndim) for x in variables))
 
     def signature(self, *dtypes: str) -> tuple[tuple[str, ...], str]:
         try:
@@ -126,6 +126,7 @@ def scalar_op(name: str) -> Elemwise:
 
 class Cast(Pointwise):
     dtype: str
+    takes_half = True
 
     def signature(self, *dtypes: str) -> tuple[tuple[str, ...], str]:
         return (self.dtype,), self.dtype
@@ -134,7 +135,8 @@ class Cast(Pointwise):
         return converted(x, self.dtype)
 
     def grad(self, node: Apply, g: Variable) -> Gradients:
-        return [g]  # as in Theano, a gradient keeps the precision that it was computed in
+        """As in Theano, a gradient keeps the precision that it was computed in, unless that is a half."""
+        return [cast(g, "float32") if g.dtype in HALVES else g]
 
     def size_rule(self, node: Apply) -> Callable[..., Size] | None:
         return (lambda x: x.size) if not node.out.ndim and self.dtype == "int64" else None
@@ -142,6 +144,8 @@ class Cast(Pointwise):
 
 class Identity(Pointwise):
     """Its input, as a new variable. Subclasses change only the gradient."""
+
+    takes_half = True
 
     def signature(self, *dtypes: str) -> tuple[tuple[str, ...], str]:
         return dtypes, dtypes[0]

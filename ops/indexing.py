@@ -122,6 +122,10 @@ class Slice(Op):
 class _Write(Op):
     """An op of (x, y, *where) that returns a changed copy of x. y has the shape of the part it changes."""
 
+    @property
+    def takes_half(self) -> bool:
+        return not vars(self)["add"]
+
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x
 

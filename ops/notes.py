@@ -17,6 +17,8 @@ _serials = count()
 class Note(Op):
     """(x, *others) -> x."""
 
+    takes_half = True
+
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x
 

@@ -35,6 +35,7 @@ class Undefined(Op):
     """Stands for a gradient that does not exist. `grad` raises an error if it needs one."""
 
     reason: str
+    takes_half = True
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -69,6 +70,7 @@ class Performed(Op):
     input_types: tuple[TensorType, ...]
     output_types: tuple[TensorType, ...]
     on_host = True
+    takes_half = True
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         return list(self.output_types)
@@ -111,6 +113,8 @@ class Performed(Op):
 
 class Block(Op):
     """(*results, *arguments) -> results. A subgraph's results, whose gradient its owner may take over."""
+
+    takes_half = True
 
     # Asked only when a gradient is taken, since its `grad` may be assigned at any time.
     owner: Any = field(metadata={"planned": False})

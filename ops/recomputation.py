@@ -14,6 +14,7 @@ class Recomputed(Op):
     """(*results, *arguments) -> results, whose gradient computes them again from the arguments."""
 
     results: int
+    takes_half = True
 
     def infer(self, *inputs: TensorType) -> list[TensorType]:
         return list(inputs[: self.results])

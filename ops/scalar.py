@@ -13,7 +13,7 @@ import numpy as np
 
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.patterns import uniform_value
-from graphc.graph.types import FLOATS, Array, upcast
+from graphc.graph.types import FLOATS, HALVES, Array, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
 from graphc.ops.elemwise import Cast, Elemwise
@@ -40,6 +40,8 @@ def _integral(*dtypes: str) -> _Typed:
 
 
 def floating(*dtypes: str) -> _Typed:
+    if (common := upcast(*dtypes)) in HALVES:
+        return (common,) * len(dtypes), common
     return _common(*(upcast(dtype, "float32") for dtype in dtypes))
 
 

@@ -55,6 +55,7 @@ class Scan(Op):
     sizes: tuple[Variable, ...] = ()  # the invariants that decide shapes in the body
     truncate: int | None = None  # how many of the last steps a gradient passes through
     label: str = ""
+    takes_half = True
 
     @property
     def parameters(self) -> tuple[Variable, ...]:

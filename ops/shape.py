@@ -34,6 +34,7 @@ class SizeOf(Op):
     """The length of one axis. It never needs the tensor's data."""
 
     axis: int
+    takes_half = True
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType("int64", ())
@@ -235,6 +236,7 @@ class Join(Op):
     """Concatenation of tensors of one dtype and rank."""
 
     axis: int
+    takes_half = True
 
     def infer(self, *parts: TensorType) -> TensorType:
         if len({part.ndim for part in parts}) > 1:

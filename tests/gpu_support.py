@@ -29,8 +29,10 @@ def need(precision):
 
 def rounded(x, precision):
     """float32 values as a product of this precision sees them."""
-    if (precision := in_effect(precision)) == "float32":
+    if (precision := in_effect(precision).removeprefix("mixed_")) == "float32":
         return x.astype("float64")
+    if precision == "float16":
+        return x.astype("float16").astype("float64")
     bits, dropped = x.view("uint32"), {"tf32": 13, "bfloat16": 16}[precision]
     half = 1 << dropped - 1
     if precision == "bfloat16" or architecture() >= 90:  # ties go to even, and not up

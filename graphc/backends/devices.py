@@ -105,7 +105,8 @@ def for_lack_of_compiler() -> Choice:
 def generator_for(target: str, flags: Flags) -> Generator | None:
     """The code generator for a device or a GPU architecture, which need not be present; None for NumPy."""
     if found := re.fullmatch(r"cuda(?::\d+)?|(sm_\d{2,3}[af]?)", target):
-        from graphc.backends.cuda.generator import CudaGenerator, cuda_target
+        from graphc.backends.cuda.architectures import cuda_target
+        from graphc.backends.cuda.generator import CudaGenerator
 
         return CudaGenerator(cuda_target(found[1] or "cuda", flags))
     if target not in ("cpu", "numpy"):

@@ -36,6 +36,7 @@ def encode(
     checked_steps: Sequence[int] = (),
     in_place: dict[int, int] | None = None,
     strided: Sequence[int] = (),
+    carried: dict[int, int] | None = None,
 ) -> Program:
     """`inputs` holds the position, among a call's values, of each of the script's inputs."""
     inputs = range(len(linked.inputs)) if inputs is None else inputs
@@ -72,6 +73,7 @@ def encode(
         prepared_from=[n for n, buffer in zip(inputs, linked.inputs, strict=False) if buffer in read],
         checked_steps=checked_steps,
         in_place=in_place or {},
+        carried={inputs[number]: output for number, output in (carried or {}).items()},
         strided=strided,
     )
 

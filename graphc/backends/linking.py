@@ -51,6 +51,9 @@ class Assembly:
     checked_steps: Sequence[int]  # for each status word, the step that may set it
     in_place: dict[int, int]  # for each output that is written over an input, that input
     strided: Sequence[Variable]  # the inputs whose strides follow all inputs
+    carried: dict[
+        int, int
+    ]  # for each input whose copies a call leaves up to date, the output that replaces it
 
     def steps(self, idle: bool = True) -> list[list[Launch]]:
         return [list(launches_in(script, idle)) for script in self.scripts]
@@ -131,6 +134,9 @@ def assemble(
         verdict = max((n + 1 for n, item in enumerate(items) if isinstance(item, StatusCheck)), default=0)
         items[verdict:verdict] = generator.script(all_clear([*checked], builder.allowed))
     prologue, items = hoisted(items, weights, across_calls=True, results={buffer for buffer, _ in results})
+    carried = {copy.buffer for copies in builder.carried.values() for copy in copies}
+    prologue += (first := [x for x in items if isinstance(x, Launch) and x.prepares and x.written <= carried])
+    items = [item for item in items if not any(item is launch for launch in first)]
     # Steps that ran as one could not be timed apart.
     whole = generator.script(builder.clock.start()) + items if builder.clock else generator.arranged(items)
     numbers, status = {x: n for n, x in enumerate(inputs)}, [*checked, *filter(None, [builder.allowed])]
@@ -151,6 +157,11 @@ def assemble(
         list(checked.values()),
         {n: numbers[overwritten[x]] for n, x in enumerate(outputs, len(shown)) if x in overwritten},
         strided,
+        {
+            numbers[builder.replaced[x]]: n
+            for n, x in enumerate(outputs, len(shown))
+            if builder.carried.get(x)
+        },
     )
 
 

@@ -34,6 +34,7 @@ class Launch:
     written: frozenset[Buffer] = frozenset()
     shared_bytes: Size = 0  # on a GPU, of dynamic shared memory
     prepares: bool = False  # it only packs an operand, into a buffer that nothing else writes
+    advice: str = ""  # for the printed plan: a setting that would make it quicker
     external: Hashable = None  # in place of a function: a library's routine, which the device looks up
 
 
@@ -72,6 +73,17 @@ def launches_in(script: Sequence[Item], idle: bool = True) -> Iterator[Launch]:
             yield item
         elif isinstance(item, Banded) or (isinstance(item, Repeat) and (idle or hint(item.count))):
             yield from launches_in(item.body, idle)
+
+
+def launches_of_a_call(script: Sequence[Item], times: int = 1) -> Iterator[tuple[Launch, int]]:
+    """Each with how often it runs at the planned sizes, if no loop stops early."""
+    for item in script:
+        if isinstance(item, Launch) and (item.external or hint(item.tasks)):
+            yield item, times
+        elif isinstance(item, Banded | Repeat):
+            yield from launches_of_a_call(
+                item.body, times * hint(item.count) if isinstance(item, Repeat) else times
+            )
 
 
 def touched(item: Item) -> dict[Buffer, None]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.dtypes import DTYPE_TABLE
-from graphc.graph.types import FLOATS, integer_route, itemsize
+from graphc.graph.types import FLOATS, HALVES, integer_route, itemsize
 
 _WRAPPING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "sqr": "{0} * {0}"}
 _ON_BOOL = {"add": "{} | {}", "mul": "{} & {}", "sqr": "{}", "abs": "{}", "invert": "!{}"}
@@ -35,8 +35,7 @@ _INLINE = {
     "relu": "{0} < 0 ? 0 : {0}",
     "rectify": "{0} < 0 ? 0 : {0}",
     "multiply_add": "MADD({}, {}, {})",
-    "to_bfloat16": "to_bfloat16({})",
-    "from_bfloat16": "__uint_as_float((u32){} << 16)",
+    "round_tf32": "__uint_as_float(to_tf32({}))",
     "magnitude_bits": "to_bitsf({}) & 0x7fffffff",
     "strided": "{} * {}",
     "bit": "1u << ({} & 31)",
@@ -71,6 +70,8 @@ def storage_name(dtype: str) -> str:
 def literal(value: Any, dtype: str) -> str:
     if dtype == "bool":
         return "true" if value else "false"
+    if dtype in HALVES:
+        return f"to_{dtype}({literal(value, 'float32')})" if str(float(value)) != "0.0" else "(u16)0"
     if dtype not in FLOATS:
         suffix = "" if abs(value) < 2**31 else "ull" if value > 0 else "ll"
         return f"({type_name(dtype)})" + ("(1ull << 63)" if value == -(2**63) else f"{int(value)}{suffix}")
@@ -83,6 +84,8 @@ def literal(value: Any, dtype: str) -> str:
 
 
 def cast(x: str, source: str, target: str) -> str:
+    if source in HALVES or target in HALVES:  # in halves.j2
+        return f"from_{source}({x})" if source in HALVES else f"to_{target}({x})"
     if target == "bool":
         return f"{x} != 0"
     if source == "bool":

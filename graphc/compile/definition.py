@@ -31,6 +31,7 @@ class Definition:
     updated: Sequence[SharedVariable]
     assumed: Trainable = ()  # the `requires_grad` of each parameter when its optimiser built the updates
     dynamic_axes: tuple[tuple[Variable, tuple[int, ...]], ...] = ()
+    loss_scale: SharedVariable | None = None
 
 
 def pairs(given: Any, what: str) -> list[tuple[Any, Any]]:
@@ -167,9 +168,6 @@ def define(
     assumed = assumed_flags(toposort(results))
     mentioned, results = set(leaves(results)), without_notes(results)
     _check_leaves([spec.variable for spec in specs], results, mentioned, on_unused_input)
-    for variable in (*leaves(results), *(x for node in toposort(results) for x in node.outputs)):
-        if variable.dtype == "float16":
-            raise GraphTypeError(f"`{variable}` is float16, which is not supported in a function")
     return Definition(specs, results, len(outputs), updated, assumed)
 
 

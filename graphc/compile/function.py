@@ -14,6 +14,7 @@ from threading import RLock
 from typing import Any
 
 from graphc.compile.definition import Definition, checked_axes, define, replacements
+from graphc.compile.loss_scale import with_loss_scale
 from graphc.compile.maker import Maker
 from graphc.compile.mode import chosen
 from graphc.compile.signature import Out, Signature
@@ -21,6 +22,7 @@ from graphc.execute.garbage import note_held
 from graphc.execute.mode import Setup
 from graphc.execute.values import host_array
 from graphc.graph import origin
+from graphc.graph.dlpack import exportable
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.locks import new_lock
 from graphc.graph.report import place
@@ -56,6 +58,8 @@ class Function:
     ) -> None:
         self.name = name
         self.precision = checked("precision", config.precision if precision is None else precision)
+        if self.precision == "mixed_float16" and not definition.loss_scale:
+            definition = with_loss_scale(definition)
         self._definition, self._form, self._keeps = definition, form, keep_on_device
         frames = origin.current().frames
         unnamed = f"the function at {place(frames[0])}" if frames else "the function"
@@ -77,6 +81,7 @@ class Function:
         used = set(leaves)
         self._unused = [n for n, spec in enumerate(definition.inputs) if spec.variable not in used][::-1]
         self._count = definition.output_count
+        self._returns_bfloat16 = any(x.dtype == "bfloat16" for x in definition.results[: self._count])
         self._first_shared = self._count + len(self._carried)  # among the results
         note_held(sum(math.prod(x.storage.shape) * itemsize(x.dtype) for x in self._shared))
         # A call takes all these in one order, so it sees one moment's state. It keeps those that it writes.
@@ -88,6 +93,11 @@ class Function:
     def device(self) -> str:
         """Where calls run: "cuda:N", "cpu" or "numpy". Asking opens the device."""
         return self.maker.latest_choice.name
+
+    @property
+    def loss_scale(self) -> SharedVariable | None:
+        """Under "mixed_float16", the factor that its gradients carry. Save it with a checkpoint."""
+        return self._definition.loss_scale
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for parameter, trains in self._definition.assumed:
@@ -122,6 +132,8 @@ class Function:
         del results[self._count :]
         if self._keeps:
             results = [next(iter(storage.copies.values())) for storage in results]
+        if self._returns_bfloat16:
+            results = list(map(exportable, results))
         if self._form is Variable:
             return results[0]
         return dict(zip(self._form, results, strict=True)) if isinstance(self._form, list) else results
@@ -261,7 +273,8 @@ def function(
     variables with their next values; all are computed from the old ones. `givens` pairs variables with what
     stands in for them. `device` is "auto", "cuda", "cuda:N", "cpu" or "numpy", by default `config.device`.
     `precision` is "float32", "tf32" or "bfloat16": what a GPU rounds the factors of float32 products and
-    convolutions to. With `keep_on_device`, a GPU's results stay there, and may be passed as arguments.
+    convolutions to; "mixed_bfloat16" and "mixed_float16" also store activations and their gradients so.
+    With `keep_on_device`, a GPU's results stay there, and may be passed as arguments.
     `mode` is a `Mode`, "nan_guard" or "debug". With `profile`, the function's `profile` times its steps.
     `dynamic_axes` maps inputs or shared variables to axes that will vary, so that code is compiled once for
     all their lengths. `accept_inplace` and `rebuild_strict` hold Theano's positions, and have no effect.

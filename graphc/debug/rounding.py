@@ -17,14 +17,20 @@ from graphc.debug.wording import how_many, where
 from graphc.graph.errors import GraphError
 from graphc.graph.evaluate import Run, run_node
 from graphc.graph.op import Op
-from graphc.graph.types import FLOATS, Array
+from graphc.graph.types import FLOATS, HALVES, Array, kind_of
 from graphc.graph.variable import Apply
 from graphc.ops.conv import ConvOp
 from graphc.ops.elemwise import Elemwise, Pointwise
 from graphc.ops.matmul import MatMul
 from graphc.ops.scan import Scan
 
-_NOISE = {"float64": 2.0**-36, "float32": 2.0**-16, "tf32": 2.0**-10, "bfloat16": 2.0**-8}
+_NOISE = {
+    "float64": 2.0**-36,
+    "float32": 2.0**-16,
+    "tf32": 2.0**-10,
+    "float16": 2.0**-10,
+    "bfloat16": 2.0**-7,
+}
 _MARGIN = 8
 _TRIES = 8
 
@@ -62,7 +68,7 @@ def difference(
             for output, (x, y) in enumerate(zip(expected, shaken, strict=True)):
                 if x.shape == y.shape:
                     moved = _distance(x, y)
-                    is_float = x.dtype.kind == "f"
+                    is_float = kind_of(x) == "f"
                     wrong[output] &= distances[output] > _MARGIN * moved if is_float else moved == 0
     for output, bad in enumerate(wrong):
         if bad.any():
@@ -72,19 +78,24 @@ def difference(
     return None
 
 
+def _wide(x: Array) -> Array:
+    return x.astype("float32") if x.dtype.name in HALVES else x
+
+
 def _distance(a: Array, b: Array) -> Array:
     """Zero between two NaNs, and infinite between a NaN and a number."""
-    if a.dtype.kind != "f":
+    if kind_of(a) != "f":
         return np.asarray(a != b, "float32")
+    a, b = _wide(a), _wide(b)
     gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b))
     return np.where(np.isnan(gap), np.inf, gap)
 
 
 def _tolerance(x: Array) -> Array | float:
-    if x.dtype.kind != "f":
+    if kind_of(x) != "f":
         return 0
-    limits = np.finfo(x.dtype)
-    return np.where(np.isfinite(x), _NOISE[x.dtype.name] * abs(x) + limits.tiny / limits.eps, 0)
+    limits = np.finfo(_wide(x).dtype)
+    return np.where(np.isfinite(x), _NOISE[x.dtype.name] * abs(_wide(x)) + limits.tiny / limits.eps, 0)
 
 
 class _Noise:
@@ -111,16 +122,16 @@ class _Noise:
         return [self._shaken(x, _error_scale(op, x), x.dtype.name) for x in run_node(node, inputs)]
 
     def _shaken(self, x: Array, scale: Array, precision: str) -> Array:
-        if x.dtype.kind != "f":
+        if kind_of(x) != "f":
             return x
-        least = np.finfo(x.dtype).smallest_subnormal * (x != 0)
-        spread = _NOISE[precision] * np.nan_to_num(scale, posinf=0) + least
+        least = np.finfo(x.dtype if x.dtype.kind == "f" else "float32").smallest_subnormal * (x != 0)
+        spread = _NOISE[precision] * np.nan_to_num(_wide(np.asarray(scale)), posinf=0) + least
         return np.asarray(x + self._sign * spread * self._random.standard_normal(x.shape), x.dtype)
 
 
 def _error_scale(op: Op, x: Array) -> Array:
     """Where elements mix, a small one's error goes by the others; in Winograd's method, by the largest."""
-    size: Array = np.nan_to_num(abs(x), posinf=0)
+    size: Array = np.nan_to_num(abs(_wide(x)), posinf=0)
     if isinstance(op, Pointwise) or not x.size:
         return size
     return np.asarray(size + size.mean() + (size.max() / 4 if isinstance(op, ConvOp) else 0))

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from graphc.graph.engine import Rule
 from graphc.graph.variable import Variable
 from graphc.plan.guard import FAULTS
-from graphc.plan.target import Options
+from graphc.plan.target import Options, activations_in
 from graphc.rewrite import Pipeline, optional_names
 
 
@@ -80,7 +80,8 @@ class Setup:
         return Pipeline(self.mode.without.union(guess), self.mode.rules)
 
     def options(self) -> Options:
-        return Options("fusion" not in self.mode.without, self.mode.nan_guard, self.mode.debug)
+        activations = "float32" if self.mode.debug else activations_in(self.precision)
+        return Options("fusion" not in self.mode.without, self.mode.nan_guard, self.mode.debug, activations)
 
     def without(self, *names: str) -> Setup:
         return replace(self, mode=replace(self.mode, without=self.mode.without.union(names)))

@@ -117,6 +117,7 @@ class Planner:
         # A device that goes on after a failed check has to guard each write, which only edits are worth.
         overwrites = in_place(self.groups, self.schedule.homes, alike, True, not generator.stops_at_checks)
         builder = StepBuilder(shapes, self.schedule, generator, unchanging=set(self._unchanging))
+        builder.replaced = alike
         if generator.reads_strides:
             tables = self.schedule.tables(
                 shapes, [x for x in self.leaves if not isinstance(x, SharedVariable)]
@@ -147,6 +148,7 @@ class Planner:
             assembly.checked_steps,
             assembly.in_place,
             strided,
+            assembly.carried,
         )
         return program, is_final and not isinstance(program.code, list)
 
@@ -156,5 +158,6 @@ class Planner:
         mode, positions = self.setup.mode, {x: number for number, x in enumerate(self.leaves)}
         roles = [(x in self._inputs, x in self._unchanging) for x in self.leaves]
         updates = [positions.get(self._replaced[x]) if x in self._replaced else None for x in self.outputs]
-        checks = self.setup.options().fusion, sorted(mode.nan_guard), mode.debug, self.setup.timed
+        options = self.setup.options()
+        checks = options.fusion, options.activations, sorted(mode.nan_guard), mode.debug, self.setup.timed
         return Shelf([self.key.digest, repr((pattern, roles, updates, checks)), *device.identity()])

@@ -21,6 +21,7 @@ from graphc.plan.cost import work_by_step
 from graphc.plan.expr import Buffer
 from graphc.plan.schedule import Schedule
 from graphc.plan.steps import StepBuilder
+from graphc.plan.target import factors_in
 from graphc.runtime.executable import Commit, Runner, Value, no_commit
 
 
@@ -69,4 +70,4 @@ class Probes:
             parts = zip(join.inputs, np.split(value(join.out), edges, join.op.axis), strict=False)
             values.update((x, part) for x, part in parts if self._schedule.homes.get(x) is join)
         for group in self._schedule.groups:
-            kernels.check(group, value, shapes.of, self._setup.precision)
+            kernels.check(group, value, shapes.of, factors_in(self._setup.precision))

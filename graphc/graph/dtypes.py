@@ -26,7 +26,7 @@ _ROWS = [
     # Integers wrap alike at any width, so two accumulators serve them all.
     *(_number(name, bits, f"uint{max(32, bits)}") for name in ("int", "uint") for bits in (8, 16, 32, 64)),
     *(_number("float", bits, f"float{bits}") for bits in (32, 64)),
-    # No function takes these two. The first is what a GPU stages operands in, under that precision.
+    # Generated code holds these as bits, and converts them to compute.
     DType("bfloat16", 2, "float32", "float32", "u16", "u16"),
     DType("float16", 2, "float32", "float32", "u16", "u16"),
 ]

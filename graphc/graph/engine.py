@@ -9,7 +9,7 @@ from typing import Any
 from graphc.graph import origin
 from graphc.graph.errors import RewriteError
 from graphc.graph.log import MERGED, Rewrite
-from graphc.graph.patterns import Inspect, Node
+from graphc.graph.patterns import Inspect, Node, unrounded
 from graphc.graph.report import origin_rows, place, table
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Constant, Variable
@@ -63,7 +63,7 @@ class Stage:
         if kind not in self._by_op:
             self._by_op[kind] = [rule for rule in self.rules if issubclass(kind, rule.pattern.op_class)]
         for rule in self._by_op[kind]:
-            for bound in rule.pattern.matches(node, inspect, {}):
+            for bound in rule.pattern.matches(node, unrounded(inspect) if rule.stabilises else inspect, {}):
                 try:
                     with origin.inherit(node.origin):
                         result = rule.replace(node, **bound)

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 from graphc.graph import origin, trial
 from graphc.graph.errors import UndefinedGradientError
+from graphc.graph.operators import late
 from graphc.graph.sizes import Shape, Size, symbol
-from graphc.graph.types import Array, TensorType
+from graphc.graph.types import HALVES, Array, TensorType
 from graphc.graph.variable import Apply, Variable
 from graphc.settings import config
 
@@ -66,6 +67,7 @@ class Op:
     is_view = False  # only rearranges or repeats its first input
     selects = False  # only picks elements of its first input, by data
     on_host = False  # Python runs it, between native segments; it needs no shape rule
+    is_implicit = False  # a cast from or to half precision that graphc put around another op
     makes_size = False  # its output, an integer scalar, counts as a size even if it comes from data
 
     _compared: ClassVar[attrgetter[Any]]
@@ -138,13 +140,26 @@ class Op:
         """A cheaper op with only the first output, for when nothing uses the others."""
         return None
 
+    @property
+    def takes_half(self) -> bool:
+        """Whether it does no arithmetic on floats. Any other op never sees a half-precision tensor."""
+        return self.is_view or self.selects
+
     def apply(self, *inputs: Variable) -> Apply:
+        if any(x.dtype in HALVES for x in inputs) and not self.takes_half:
+            inputs = tuple(map(late("widened", "graphc.ops.half"), inputs))
         types = self.infer(*(variable.type for variable in inputs))
         return announce(Apply(self, inputs, types if isinstance(types, list) else [types], origin.current()))
 
     def __call__(self, *inputs: Variable) -> Variable:
-        """Apply the op, and return its first output."""
-        return self.apply(*inputs).out
+        """Apply the op, and return its first output. In half precision, that is rounded from float32."""
+        result = self.apply(*inputs).out
+        if any(x.dtype in HALVES for x in inputs) and not self.takes_half:
+            meant = self.infer(*(x.type for x in inputs))
+            result = late("rounded", "graphc.ops.half")(
+                result, (meant[0] if isinstance(meant, list) else meant).dtype
+            )
+        return result
 
     @property
     def name(self) -> str:

@@ -64,8 +64,8 @@ class Moved(Search):
 
     def matches(self, variable: Variable, inspect: Inspect, bound: Bindings) -> Iterator[Bindings]:
         path: list[Apply] = []
-        while (node := inspect(variable)) and (node.op.is_view or node.op.selects):
-            path.append(node)
+        while (node := inspect(variable)) and (node.op.is_view or node.op.selects or node.op.is_implicit):
+            path += [] if node.op.is_implicit else [node]
             variable = node.inputs[0]
 
         def move(x: Variable) -> Variable:
@@ -77,6 +77,20 @@ class Moved(Search):
 
 
 Pattern: TypeAlias = Node | Search | str | float
+
+
+def unrounded(inspect: Inspect) -> Inspect:
+    """Also looks behind a result that was rounded to half precision only to be widened for the next op."""
+
+    def behind(variable: Variable) -> Apply | None:
+        outer = inspect(variable)
+        inner = inspect(outer.inputs[0]) if outer and outer.op.is_implicit else None
+        is_round_trip = (
+            inner and inner.op.is_implicit and inner.inputs[0].dtype == variable.dtype == "float32"
+        )
+        return behind(inner.inputs[0]) if inner and is_round_trip and not inner.inputs[0].index else outer
+
+    return behind
 
 
 def uniform_value(variable: Variable, inspect: Inspect = lambda variable: variable.owner) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from graphc.graph.dlpack import exportable
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.locks import new_lock
 from graphc.graph.types import Array, TensorType, viewed
@@ -129,7 +130,7 @@ class SharedVariable(Variable):
         """The value as a NumPy array: a copy, or with `borrow` the variable's own until its next update."""
         if not borrow:
             with self.lock:
-                return self.storage.host().copy()
+                return exportable(self.storage.host().copy())  # type: ignore[no-any-return]
         with self.lock:
             self.storage = self.storage.lending()
             return self.storage.host()

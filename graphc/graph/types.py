@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphc.graph import dlpack
 from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.errors import GraphTypeError
 from graphc.settings import config
@@ -20,9 +21,16 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = NDArray[Any]
 
-FLOATS = ("float16", "float32", "float64")  # float16 can be declared and stored, but no function takes it
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-DTYPES = ("bool", *INTEGERS, "float32", "float64")
+DTYPES = ("bool", *INTEGERS, "float32", "float64")  # those that ops compute in
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  # only now, as it takes longer than NumPy; NumPy then knows the name
+    return np.dtype(dtype)  # type: ignore[no-any-return]
 
 
 def dtype_name(dtype: Any) -> str:
@@ -31,19 +39,23 @@ def dtype_name(dtype: Any) -> str:
         return dtype
     if isinstance(dtype, str) and dtype == "floatX":
         return config.floatX
-    name: str = np.dtype(dtype).name
-    if name not in DTYPES and name not in FLOATS:
-        raise GraphTypeError(f"dtype {name} is not supported; use one of {', '.join(DTYPES)}")
+    if (name := numpy_dtype(dtype).name) not in DTYPE_TABLE:
+        raise GraphTypeError(f"dtype {name} is not supported; use one of {', '.join(DTYPE_TABLE)}")
     return name
+
+
+def kind_of(x: Array) -> str:
+    """NumPy's letter for it, by which bfloat16 would be no number."""
+    return "f" if x.dtype.kind == "V" and x.dtype.name == "bfloat16" else x.dtype.kind
 
 
 @cache
 def upcast(*dtypes: str) -> str:
     """The dtype of a result. As in Theano, ranks and values play no part."""
-    result = np.dtype(dtypes[0])
-    for dtype in dtypes[1:]:
-        result = np.promote_types(result, dtype)
-    return result.name
+    if "bfloat16" in dtypes:  # it holds the same integers' dtypes as float16, and neither holds the other
+        result = upcast(*("float16" if dtype == "bfloat16" else dtype for dtype in dtypes))
+        return result if result != "float16" else "float32" if "float16" in dtypes else "bfloat16"
+    return reduce(np.promote_types, map(np.dtype, dtypes)).name
 
 
 def viewed(value: Any) -> Any:
@@ -54,7 +66,8 @@ def viewed(value: Any) -> Any:
         return value
     try:
         # PyTorch may put off a negation, and leaves it out of the capsule.
-        return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+        array, is_bfloat16 = dlpack.on_host(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
+        return array.view(numpy_dtype("bfloat16")) if is_bfloat16 else array
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         try:
             return np.asarray(value)  # by a copy, if its library makes one unasked
@@ -71,6 +84,12 @@ def _exactly(numbers: Any, dtype: str, otherwise: Array) -> Array:
     return otherwise
 
 
+def _holds(dtype: str, given: np.dtype[Any]) -> bool:
+    if "bfloat16" in (dtype, given.name):
+        return upcast(dtype, given.name) == dtype
+    return np.can_cast(given, dtype)
+
+
 def integer_route(dtype: str) -> int:
     """The width of the signed integer that a float passes through on its way to an integer dtype."""
     return 64 if dtype in ("int64", "uint32", "uint64") else 32
@@ -79,7 +98,9 @@ def integer_route(dtype: str) -> int:
 def converted(value: Any, dtype: str) -> Array:
     """`astype`, which leaves a float that is NaN or out of range to the processor. This is what x86 gives."""
     x = np.asarray(value)
-    if x.dtype.kind != "f" or dtype not in INTEGERS:
+    if dtype in HALVES and x.dtype.name != dtype:  # by way of float32, as kernels go
+        return x.astype("float32").astype(numpy_dtype(dtype))
+    if dtype not in INTEGERS or kind_of(x) != "f":
         return x.astype(dtype, copy=False)
     x, bits = x.astype("float64"), integer_route(dtype)
     if dtype == "uint64":
@@ -102,6 +123,9 @@ class TensorType:
         """`name` is Theano's label for a type, and has no effect."""
         object.__setattr__(self, "dtype", dtype_name(dtype))
         object.__setattr__(self, "broadcastable", tuple(map(bool, broadcastable)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, dtype=dtype_name(state["dtype"]))  # which makes bfloat16 known to NumPy
 
     @property
     def ndim(self) -> int:
@@ -149,7 +173,7 @@ class TensorType:
             raise GraphTypeError(f"expected a rectangular array of numbers: {error}") from None
         if not isinstance(value, np.ndarray) and given.dtype.kind in ("O" if self.dtype in FLOATS else "Of"):
             given = _exactly(value, self.dtype, given)
-        if given.dtype.kind not in "biuf":
+        if kind_of(given) not in "biuf":
             raise GraphTypeError(
                 f"expected {self.dtype} numbers, got {type(value).__name__} of {given.dtype}"
             )
@@ -158,7 +182,7 @@ class TensorType:
             raise GraphTypeError(f"expected exactly a {self.dtype} array, got {type(value).__name__}")
         with np.errstate(all="ignore"):
             result = given.astype(self.dtype, copy=False)
-        if allow_downcast or (is_array and np.can_cast(given.dtype, self.dtype)):
+        if allow_downcast or (is_array and _holds(self.dtype, given.dtype)):
             return result
         rounds_to_floatx = allow_downcast is None and type(value) is float and self.dtype == config.floatX
         if not is_array and (rounds_to_floatx or np.array_equal(result, given, equal_nan=True)):

@@ -15,6 +15,7 @@ from graphc.nn.arguments import along_channels, count, filled, per_channel, shar
 from graphc.nn.init import next_seed
 from graphc.nn.module import Module
 from graphc.ops.constants import like
+from graphc.ops.half import in_float32, rounded, widened
 from graphc.ops.normalisation import BatchNorm, Centred, centre
 from graphc.ops.notes import previous, updating
 from graphc.ops.pool import SumPool, Windows
@@ -63,14 +64,15 @@ class BatchNormNd(Module):
         if x.ndim not in self.ranks:
             ranks = " or ".join(map(str, self.ranks))
             raise GraphTypeError(f"{type(self).__name__} needs {ranks} dimensions, but `{x}` has {x.ndim}")
-        x = T.cast(x, upcast(x.dtype, self.running_mean.dtype))
+        dtype = upcast(x.dtype, self.running_mean.dtype)
+        x = widened(T.cast(x, dtype))
         given = self.weight or T.ones_like(self.running_var), self.bias or T.zeros_like(self.running_var)
         weight, bias, mean, variance = (
             per_channel(T.cast(v, x.dtype), x.ndim) for v in (*given, self.running_mean, self.running_var)
         )
         if self.training:
-            return self._by_batch(x, weight, bias)
-        return (x - mean) * (weight / T.sqrt(variance + like(self.eps, x))) + bias
+            return rounded(self._by_batch(x, weight, bias), dtype)
+        return rounded((x - mean) * (weight / T.sqrt(variance + like(self.eps, x))) + bias, dtype)
 
     def _by_batch(self, x: Variable, weight: Variable, bias: Variable) -> Variable:
         axes, n, (mean, shifted, residual), squares = batch_moments(x)
@@ -112,13 +114,15 @@ class LayerNorm(Module):
 
     def forward(self, x: Variable) -> Variable:
         axes = axes_of(range(-len(self.normalized_shape), 0), x.ndim)
-        x = T.cast(x, x.dtype if x.dtype in FLOATS else "float64")
+        dtype, x = (
+            upcast(x.dtype, self.weight.dtype),
+            widened(x) if x.dtype in FLOATS else T.cast(x, "float64"),
+        )
         centred, n = centre(x, axes), count_over(x, axes, x.dtype)
         inverse = restore_axes(T.inv(T.sqrt(centred.squares(axes) / n + like(self.eps, x))), axes)
         one, zero = (pad_left(like(value, x), x.ndim) for value in (1, 0))
-        return (
-            BatchNorm(axes)(centred.shifted, one, zero, centred.residual, inverse) * self.weight + self.bias
-        )
+        normal = BatchNorm(axes)(centred.shifted, one, zero, centred.residual, inverse)
+        return rounded(normal * self.weight + self.bias, dtype)
 
 
 class LocalResponseNorm(Module):
@@ -138,6 +142,7 @@ class LocalResponseNorm(Module):
         """Over the window around each cell."""
         return along_channels(self, SumPool(self.windows, "sum"), T.sqr(x))
 
+    @in_float32
     def forward(self, x: Variable) -> Variable:
         x = as_float(x)
         sums = T.patternbroadcast(self.sums_of_squares(x), x.broadcastable)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from graphc.graph.shapes import Shapes
@@ -49,7 +49,9 @@ class Work(NamedTuple):
     bytes: int = 0  # of the tensors read and written, each once
 
 
-def work(nodes: Iterable[Apply], tensors: Iterable[Variable], shapes: Shapes) -> Work:
+def work(
+    nodes: Iterable[Apply], tensors: Iterable[Variable], shapes: Shapes, halves: Container[Variable] = ()
+) -> Work:
     """An op that is no product counts once for each element of its largest tensor."""
 
     def elements(x: Variable) -> int:
@@ -60,7 +62,9 @@ def work(nodes: Iterable[Apply], tensors: Iterable[Variable], shapes: Shapes) ->
             return 0
         return int(_flops(node, shapes)) or max(map(elements, (node.out, *node.op.reads(node))))
 
-    return Work(sum(map(count, nodes)), sum(elements(x) * itemsize(x.dtype) for x in tensors))
+    return Work(
+        sum(map(count, nodes)), sum(elements(x) * (2 if x in halves else itemsize(x.dtype)) for x in tensors)
+    )
 
 
 def work_by_step(
@@ -75,7 +79,7 @@ def work_by_step(
                 body, body.shapes(head, shapes), head, times * int(shapes.sizes[head.inputs[0]])
             )
         else:
-            once = work(group.nodes, (*group.reads, *group.writes), shapes)
+            once = work(group.nodes, (*group.reads, *group.writes), shapes, schedule.halves)
             yield (loop, group), Work(times * once.flops, times * once.bytes)
 
 

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.sizes import Size, atomic, product
 from graphc.graph.traversal import postorder
-from graphc.graph.types import FLOATS, converted, itemsize
+from graphc.graph.types import FLOATS, HALVES, converted, itemsize
 from graphc.ops.elemwise import scalar_op
 from graphc.plan.index import Axis, Computed, Index, Position, unflatten
 
@@ -201,17 +202,31 @@ def walk(roots: Iterable[Expr | Store]) -> list[Expr | Store]:
 
 
 def cast(x: Expr, dtype: str) -> Expr:
+    """A half is converted only from and to float32."""
     if x.dtype == dtype:
         return x
-    if isinstance(x, Literal):
+    if isinstance(x, Literal) and dtype not in HALVES:
+        source = DTYPE_TABLE[x.dtype].compute
         with np.errstate(all="ignore"):
-            return Literal(dtype, converted(np.array(x.value, x.dtype), dtype).item())
+            return Literal(dtype, converted(np.array(x.value, source), dtype).item())
+    if (half := as_half(x)) and half.dtype == dtype:
+        return half
+    if (x.dtype in HALVES or dtype in HALVES) and "float32" not in (x.dtype, dtype):
+        x = cast(x, "float32")
     return Call(dtype, "cast", [x])
+
+
+def as_half(x: Expr) -> Expr | None:
+    """The half that `x` was widened from, if any."""
+    is_widened = isinstance(x, Call) and x.function == "cast" and x.arguments[0].dtype in HALVES
+    return x.operands()[0] if is_widened else None
 
 
 def call(function: str, *arguments: Expr) -> Expr:
     working, result = scalar_op(function).signature(*(x.dtype for x in arguments))
-    return Call(result, function, list(map(cast, arguments, working)))
+    if function == "switch" or working[-1] not in HALVES:
+        return Call(result, function, list(map(cast, arguments, working)))
+    return cast(call(function, *(cast(x, "float32") for x in arguments)), result)
 
 
 def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:

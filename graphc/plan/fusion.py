@@ -22,9 +22,9 @@ from typing import NamedTuple
 
 from graphc.graph.origin import Origin
 from graphc.graph.traversal import postorder, toposort
-from graphc.graph.types import itemsize
+from graphc.graph.types import HALVES, itemsize
 from graphc.graph.variable import Apply, Variable
-from graphc.ops.elemwise import Identity
+from graphc.ops.elemwise import Cast, Identity
 from graphc.ops.pool import PoolOp
 from graphc.ops.shape import Reshape
 from graphc.plan.groups import Apart, Group, Place
@@ -78,6 +78,11 @@ def with_own_buffers(outputs: Sequence[Variable], sizes: Collection[Variable]) -
         taken.add(variable)
         results.append(variable)
     return results
+
+
+def widens_half(node: Apply) -> bool:
+    """Each reader does that for itself, so that what is stored is the half."""
+    return isinstance(node.op, Cast) and node.inputs[0].dtype in HALVES and node.out.dtype == "float32"
 
 
 class _Graph:
@@ -181,7 +186,7 @@ class _Graph:
         if isinstance(node.op, Reshape) and node in self._in_epilogue and repeated:
             # A matrix that becomes feature maps is stored as they are, channels last.
             return Apart.FREE_THERE if node.out.ndim >= 4 and node.inputs[0].ndim <= 2 else None
-        if node.op.is_view or node in self._free:
+        if node.op.is_view or node in self._free or widens_half(node):
             return None
         if uses and all(use.again for use in uses) and node.out.broadcastable[-2:] == (False, False):
             return None

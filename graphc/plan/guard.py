@@ -7,13 +7,14 @@ from functools import reduce
 
 import numpy as np
 
+from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.patterns import uniform_value
 from graphc.graph.traversal import leaves, toposort
 from graphc.graph.types import FLOATS, Array
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.elemwise import Pointwise
 from graphc.ops.scan import Scan
-from graphc.plan.expr import Buffer, Expr, Literal, Load, Span, Store, call
+from graphc.plan.expr import Buffer, Expr, Literal, Load, Span, Store, call, cast
 from graphc.plan.index import Axis, Index
 from graphc.plan.kernels import Map
 
@@ -103,7 +104,7 @@ def is_faulty(x: Array, fault: str) -> Array:
 def guard_kernel(buffer: Buffer, faults: Collection[str], failed: Buffer) -> Map:
     """Sets `failed` if any element `is_faulty`."""
     each = Axis("i", buffer.count)
-    x = Load(buffer.dtype, buffer, each.index)
+    x = cast(Load(buffer.dtype, buffer, each.index), DTYPE_TABLE[buffer.dtype].compute)
     tests: list[Expr] = [
         call("gt", call("abs", x), Literal(x.dtype, BIG)) if fault == "big" else call(f"is{fault}", x)
         for fault in sorted(faults)

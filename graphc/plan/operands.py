@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from graphc.graph.sizes import Shape, Size
+from graphc.graph.types import HALVES
 from graphc.graph.variable import Variable
 from graphc.ops.shape import DimShuffle
 from graphc.plan.expr import Buffer, Call, Expr, Load, Named, Store, both, cast
@@ -50,7 +51,7 @@ class Operand:
 
 def is_dense(access: Load | Store, at: Position, shape: Shape, order: Sequence[int] | None) -> bool:
     condition = access.guard if isinstance(access, Load) else access.when
-    plain = access.buffer.aligned and access.buffer.dtype == "float32" and not condition
+    plain = access.buffer.aligned and not condition
     return plain and access.address == flatten(at, shape, order)
 
 
@@ -107,13 +108,16 @@ class Epilogue:
         at, inner, (store, *others) = tuple(axis.index for axis in self.axes), order[-1], self.body
         if others or not is_dense(store, at, self.shape, order):
             return None
-        match store.value:
+        value = store.value
+        if isinstance(value, Call) and value.function == "cast" and value.dtype in HALVES:
+            (value,) = value.arguments
+        match value:
             case Call(function="add", arguments=[Load() as load, x] | [x, Load() as load]) if (
                 x in self.totals
             ):
                 is_vector = is_dense(load, (at[inner],), (self.shape[inner],), None)
                 return BiasEpilogue(store.buffer, load.buffer) if is_vector else None
-        return BiasEpilogue(store.buffer, None) if store.value in self.totals else None
+        return BiasEpilogue(store.buffer, None) if value in self.totals else None
 
 
 @dataclass(frozen=True)

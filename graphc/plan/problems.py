@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 from graphc.graph.sizes import Shape, Size, atomic, equal
 from graphc.graph.tape import nearby_values
 from graphc.graph.types import FLOATS
+from graphc.graph.variable import Variable
 from graphc.ops.conv import Geometry
 from graphc.plan.expr import Buffer, Expr, Write
 from graphc.plan.index import Axis, Position
@@ -17,7 +18,16 @@ from graphc.plan.layout import channels_last
 from graphc.plan.loops import Parallelism
 from graphc.plan.operands import Epilogue, Operand, Sequel
 
-Copies = dict[Hashable, Buffer]  # of operands, which later problems of the same segment or loop body may use
+
+class Copy(NamedTuple):
+    """An operand in the form that a method needs."""
+
+    buffer: Buffer
+    source: Variable | None  # the leaf that it is made from, if from one alone and by moving elements
+    write: Write  # of an element of that leaf
+
+
+Copies = dict[Hashable, Copy]  # of operands, which later problems of the same segment or loop body may use
 
 
 @dataclass(frozen=True, kw_only=True)

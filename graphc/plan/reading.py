@@ -11,6 +11,7 @@ from graphc.plan.expr import Expr, Literal, Load, Store, cast, integer
 from graphc.plan.groups import Group, Place
 from graphc.plan.index import Position
 from graphc.plan.lowering import PointwiseLowering, lowering_of
+from graphc.plan.mixed import selects
 from graphc.plan.operands import Operand
 
 if TYPE_CHECKING:
@@ -46,12 +47,20 @@ class Reader:
             return Literal(dtype, 0)
         if variable.owner and variable not in self.group.reads:
             return self.pointwise(variable.owner, position, guard)
-        return Load(dtype, *self.builder.place(variable, position), guard if position else None)
+        buffer, address = self.builder.place(variable, position)
+        return cast(Load(buffer.dtype, buffer, address, guard if position else None), dtype)
 
     def pointwise(self, node: Apply, position: Position, guard: Expr | None) -> Expr:
         element, shape = lowering_of(node.op).element, self.builder.shapes.of[node.out]
         assert element
-        return cast(element(node.op, position, shape, *self.operands(node, guard)), node.out.dtype)
+        return self._as_stored(node.out, element(node.op, position, shape, *self.operands(node, guard)))
+
+    def _as_stored(self, x: Variable, value: Expr) -> Expr:
+        """Its own step sees it rounded as later ones will. A choice must still equal what it chose from."""
+        value = cast(value, x.dtype)
+        if x in self.builder.schedule.halves and x.owner and not selects(x.owner):
+            return cast(cast(value, self.builder.schedule.stored_dtype(x)), x.dtype)
+        return value
 
     def operands(self, node: Apply, guard: Expr | None = None) -> list[Operand]:
         shapes, layout = self.builder.shapes, self.builder.layout
@@ -64,17 +73,25 @@ class Reader:
         """From `root`'s element at a position, all the part's elements there. Use a new reader for each."""
         positions = {root: at}
         if value:
-            self.computed[root] = cast(value, root.dtype)
+            self.computed[root] = self._as_stored(root, value)
         elif part.head not in part.members:  # a template op that also has an expression
             self.computed[root] = self.pointwise(part.head, at, None)
         for node, place in part.members.items():
             if place.root is root:
                 positions[node.out] = position = self.follow(place, at)
                 self.computed[node.out] = self.pointwise(node, position, None)
+        written = [
+            (x, position, self.computed[x]) for x, position in positions.items() if x in self.group.writes
+        ]
+        own = [(*self.builder.place(x, position), value) for x, position, value in written]
         return [
-            Store(*self.builder.place(x, position), self.computed[x])
-            for x, position in positions.items()
-            if x in self.group.writes
+            *(Store(buffer, address, cast(value, buffer.dtype)) for buffer, address, value in own),
+            *(
+                s
+                for x, *element in written
+                for copy in self.builder.carried.get(x, ())
+                for s in copy.write(*element)
+            ),
         ]
 
     def follow(self, place: Place, position: Position) -> Position:

@@ -21,6 +21,7 @@ from graphc.plan.homes import find_homes
 from graphc.plan.inplace import sources
 from graphc.plan.joints import Steps, join_across_elements
 from graphc.plan.layout import Layout
+from graphc.plan.mixed import stored_as_halves
 from graphc.plan.target import Options
 
 _FEW = 2**13  # elements
@@ -40,16 +41,22 @@ class Schedule:
         self.watch = Watch(outputs, options.faults, inputs)
         stored = dict.fromkeys([*outputs, *(x for x in self.watch.faults if x.owner)])
         steps = Steps(fuse(list(stored), sizes, options.fusion), stored)
-        self.layout = Layout(toposort(outputs), outputs)
+        self.layout = Layout(nodes := toposort(outputs), outputs)
         if options.fusion:
             join_across_elements(steps)
         self.homes = find_homes(steps, self.layout, not options.keeps_values) if options.fusion else {}
         self.groups = list(steps)
+        self.halves: set[Variable] = set()
+        if options.activations != "float32":
+            self.halves = stored_as_halves(nodes, self.groups, outputs, self.homes, options.activations)
+
+    def stored_dtype(self, x: Variable) -> str:
+        return self._options.activations if x in self.halves else x.dtype
 
     def body(self, loop: Apply) -> Body:
         """Kept on the op, so that it is made once and lives as long."""
         assert isinstance(loop.op, Scan)
-        options = replace(self._options, faults=self.watch.inside(loop))
+        options = replace(self._options, faults=self.watch.inside(loop), activations="float32")
         made: dict[Options, Body] = vars(loop.op).setdefault("_bodies", {})
         return made.get(options) or made.setdefault(options, Body(loop.op, options))
 
@@ -75,7 +82,7 @@ class Schedule:
     def largest(self, shapes: Shapes) -> Size:
         """The bytes of the largest tensor that is stored, be it in a loop's body."""
         stored = (x for group in self.groups for x in group.writes)
-        sizes = [product(shapes.of[x]) * itemsize(x.dtype) for x in stored]
+        sizes = [product(shapes.of[x]) * itemsize(self.stored_dtype(x)) for x in stored]
         for loop in (group.head for group in self.groups if isinstance(group.head.op, Scan)):
             body = self.body(loop)
             sizes.append(body.largest(body.shapes(loop, shapes)))

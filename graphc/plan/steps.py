@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphc.graph.shapes import Shapes
 from graphc.graph.sizes import Size, equal, product
 from graphc.graph.variable import Constant, Variable
+from graphc.ops.elemwise import Pointwise
 from graphc.ops.indexing import Scatter, SetSlice
 from graphc.ops.shape import Join
 from graphc.plan import joint_steps
@@ -25,7 +26,7 @@ from graphc.plan.lowering import PointwiseLowering, Site, TemplateLowering, lowe
 from graphc.plan.lowering.indexing import index_check
 from graphc.plan.methods.sequels import completed
 from graphc.plan.operands import Sequel, Sums
-from graphc.plan.problems import Backend, Copies, choose
+from graphc.plan.problems import Backend, Copies, Copy, choose
 from graphc.plan.reading import Reader
 from graphc.plan.schedule import Schedule
 
@@ -54,6 +55,9 @@ class StepBuilder:
     ] = ()  # leaves' buffers, which a device may write to only if `allowed` is set
     allowed: Buffer | None = None
     strides: dict[Variable, Buffer] = field(default_factory=dict)  # of arguments that are read as they lie
+    replaced: Mapping[Variable, Variable] = field(default_factory=dict)  # from new values to the old ones
+    # For new weights: the copies that products made of the old ones. They are kept, and written with them.
+    carried: dict[Variable, list[Copy]] = field(default_factory=dict)
     _tested: set[Variable] = field(default_factory=set)
 
     @property
@@ -68,7 +72,7 @@ class StepBuilder:
             return self.around.builder.buffer(variable)
         if variable not in self.buffers:
             shape = variable.data.shape if isinstance(variable, Constant) else self.shapes.of[variable]
-            self.buffers[variable] = Buffer(variable.dtype, product(shape))
+            self.buffers[variable] = Buffer(self.schedule.stored_dtype(variable), product(shape))
         return self.buffers[variable]
 
     def place(self, variable: Variable, at: Position) -> tuple[Buffer, Index]:
@@ -95,6 +99,7 @@ class StepBuilder:
         watched = [x for x in (*group.reads, *group.writes) if x in faults and x not in self._tested]
         if watched or (isinstance(lowering, TemplateLowering) and lowering.checks_data):
             failed = self.around.failed if self.around else Buffer("int32", 1)
+        self._carry_copies(group)
         checks = index_check(self._site(group, failed)) if isinstance(group.head.op, Scatter) else []
         kernels = [*checks, *self.kernels(group, failed)]
         if self._is_unchanging(group):
@@ -106,6 +111,13 @@ class StepBuilder:
         if self.clock:
             kernels.append(self.clock.tick((self.around and self.around.node, group)))
         return LoweredStep(group, [kernel for kernel in kernels if not is_empty(kernel)], failed, checks)
+
+    def _carry_copies(self, group: Group) -> None:
+        """From here on those hold the next call's weights, so a later product has to make its own."""
+        for new in group.writes.keys() & self.replaced.keys():
+            if new.owner and isinstance(new.owner.op, Pointwise) and new not in self.schedule.homes:
+                keys = [key for key, copy in self.copies.items() if copy.source is self.replaced[new]]
+                self.carried[new] = list(map(self.copies.pop, keys))
 
     def kernels(
         self, group: Group, failed: Buffer | None = None, sequel: Sequel | None = None

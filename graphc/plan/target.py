@@ -16,6 +16,15 @@ class Flags:
     tune_seconds: float | None = None  # None turns the autotuner off
 
 
+def factors_in(precision: str) -> str:
+    """What the factors of float32 products may be rounded to."""
+    return precision.removeprefix("mixed_")
+
+
+def activations_in(precision: str) -> str:
+    return factors_in(precision) if precision.startswith("mixed_") else "float32"
+
+
 @dataclass(frozen=True)
 class Target:
     dialect: str  # "c" or "cuda"
@@ -23,6 +32,7 @@ class Target:
     flags: Flags
     vector_bytes: int = 16
     vector_registers: int = 16
+    processors: int = 1  # a GPU's multiprocessors
 
 
 @dataclass(frozen=True)
@@ -32,3 +42,4 @@ class Options:
     fusion: bool = True
     faults: frozenset[str] = frozenset()  # that the NaN guard looks for
     keeps_values: bool = False  # no intermediate is written over, so that debug mode can read it
+    activations: str = "float32"  # the dtype that they are stored in

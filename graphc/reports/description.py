@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from graphc.backends.codegen import Generator
 from graphc.backends.linking import Assembly, Linked
+from graphc.backends.script import launches_of_a_call
 from graphc.execute.planner import Planned
 from graphc.execute.region import BranchStep, DeferStep, HostStep, LoopStep, Region, TemplateStep
 from graphc.execute.segment import Segment
@@ -68,6 +69,7 @@ class Description:
     def __init__(self, region: Region, sizes: SizesOf, roles: Sequence[str], target: Audience) -> None:
         """`roles` names each result: "out0", or "new w"."""
         self.shapes = Shapes()
+        self._stored_as: dict[Variable, str] = {}  # where that is not its dtype
         self.parts: dict[str, Part] = {}  # by the number of the step
         self.blocks: list[ArenaSpan] = []
         self.regions: list[Region] = []
@@ -82,6 +84,7 @@ class Description:
         self._unplanned = False
         steps = self._region(region, "")
         later = "steps with sizes of ? are planned when a call reaches them" * self._unplanned
+        launches = [pair for program in self._programs for pair in launches_of_a_call(program.script)]
         self.plan = Plan(
             target.name,
             tuple(self.typed(leaf) for leaf in region.leaves if not isinstance(leaf, SharedVariable)),
@@ -89,6 +92,9 @@ class Description:
             "\n".join(program.source for program in self._programs),
             sum(hint(program.arena_bytes) for program in self._programs),
             "; ".join(filter(None, [target.note, later])),
+            sum(times for _, times in launches),
+            sum(times * hint(buffer.nbytes) for launch, times in launches for buffer in set(launch.buffers)),
+            next((launch.advice for launch, _ in launches if launch.advice), ""),
         )
 
     def resolved(self, x: Variable) -> Variable:
@@ -104,7 +110,9 @@ class Description:
             return f"{self.name(x)} {x.type}"
         sizes = ", ".join(f"{n}*" if isinstance(n, Varying) else str(n) for n in self.shapes.of[x])
         moved = layout and layout.stored(x) != tuple(range(x.ndim))
-        return f"{self.name(x)} {x.dtype}({sizes})" + (" channels-last" if moved else "")
+        return f"{self.name(x)} {self._stored_as.get(x, x.dtype)}({sizes})" + (
+            " channels-last" if moved else ""
+        )
 
     def _next(self, prefix: str) -> str:
         self._counts[prefix] += 1
@@ -167,6 +175,7 @@ class Description:
 
     def _groups(self, schedule: Schedule, loop: Apply | None, prefix: str) -> list[Step]:
         steps = []
+        self._stored_as |= {x: schedule.stored_dtype(x) for x in schedule.halves}
         for group in schedule.groups:
             step = self._step(group, (loop, group), schedule.layout, prefix)
             if isinstance(group.head.op, Scan):

@@ -43,9 +43,18 @@ class Step:
         yield from (f"{indent}        - {reason}" for reason in self.reasons if reasons)
 
 
+def _bytes(count: int) -> str:
+    unit, name = next((pair for pair in ((1e9, "GB"), (1e6, "MB")) if count >= pair[0]), (1e3, "kB"))
+    return f"{count / unit:.1f} {name}"
+
+
 @dataclass(frozen=True)
 class Plan:
-    """What a call with given shapes runs. `source` has a module for cc or nvcc per native segment."""
+    """What a call with given shapes runs. `source` has a module for cc or nvcc per native segment.
+
+    `launches` counts those of one call, with loops written out. `traffic` is the bytes that they read and
+    write, each buffer once per launch. `advice` says how a setting could make it quicker.
+    """
 
     target: str
     inputs: tuple[str, ...]
@@ -53,6 +62,9 @@ class Plan:
     source: str
     arena_bytes: int
     note: str = ""
+    launches: int = 0
+    traffic: int = 0
+    advice: str = ""
 
     def walk(self) -> Iterator[Step]:
         """Every step, with those inside loops and branches."""
@@ -66,7 +78,13 @@ class Plan:
         if self.target != "numpy":
             kernels = sum(step.kernels for step in self.steps)
             size += f", {counted(kernels, 'kernel')}, {self.arena_bytes / 2**20:.2f} MiB of intermediates"
-        lines = [f"Plan for {self.target}: {size}", *([f"  ({self.note})"] if self.note else [])]
+            size += (
+                f"; {self.launches:,} launch{'es' * (self.launches != 1)} and {_bytes(self.traffic)} a call"
+            )
+        lines = [
+            f"Plan for {self.target}: {size}",
+            *(f"  ({text})" for text in (self.note, self.advice) if text),
+        ]
         lines += [f"  in  {text}" for text in self.inputs]
         lines += [line for step in self.walk() for line in step._lines(reasons)]
         if any("*" in text for text in self.inputs):

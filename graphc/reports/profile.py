@@ -161,6 +161,7 @@ class Profile:
                 f"  A call: {1e3 * median(call.seconds - call.compiling for call in calls):.3f} ms, "
                 f"of which {1e3 * median(call.in_steps for call in calls):.3f} ms in its steps",
                 f"  Compiling: {stages}",
+                *([f"  ({described.plan.advice})"] if described.plan.advice else []),
                 "",
                 f"{'share':>7}{'ms':>10}  line, with its gradient",
                 *(

@@ -50,6 +50,8 @@ class Program:
     prepared_from: Sequence[int]  # the inputs that it reads
     checked_steps: Sequence[int]  # for each status word, the step that may set it
     in_place: dict[int, int]  # for each output that is written over an input, that input
+    # The values whose prepared copies a call brings up to date, each with the output that replaces it.
+    carried: dict[int, int]
     strided: Sequence[
         int
     ] = ()  # the inputs that are read as they lie. Their strides count as further inputs.

@@ -8,8 +8,10 @@ from typing import Any
 
 from graphc.graph.errors import DisconnectedInputError, GraphTypeError
 from graphc.graph.trial import tried
-from graphc.graph.types import FLOATS
+from graphc.graph.types import FLOATS, HALVES
 from graphc.graph.variable import Variable
+from graphc.ops.constants import Seed, constant
+from graphc.ops.elemwise import cast
 from graphc.ops.markers import DisconnectedGrad, GradClip, GradScale, ZeroGrad
 from graphc.ops.notes import Mentions
 from graphc.ops.python import NoGradient
@@ -47,7 +49,7 @@ def grad(
         if listed([cost])[0].ndim:
             raise GraphTypeError(f"the cost must be a scalar, but `{cost}` has {cost.ndim} dimensions")
         if cost not in dict(seeds):
-            seeds.append((cost, filled_like(cost, 1, gradient_dtype(cost))))
+            seeds.append((cost, Seed(constant(1, dtype=gradient_dtype(cost)).data)))
     elif not seeds:
         raise ValueError("grad needs a cost or known_grads")
 
@@ -70,6 +72,7 @@ def grad(
                 results.append(None if return_disconnected == "None" else NoGradient())
                 continue
         result = found.get(target) or filled_like(target, 0, gradient_dtype(target))
+        result = cast(result, target.dtype) if target.dtype in HALVES else result
         if add_names and cost is not None and cost.name and target.name and not result.name:
             result.name = f"(d{cost.name}/d{target.name})"
         results.append(tried(result))

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 
-from graphc.graph.types import FLOATS, INTEGERS, dtype_name, upcast
+from graphc.graph.types import FLOATS, HALVES, INTEGERS, dtype_name, upcast
 from graphc.graph.variable import Variable
 from graphc.ops import elemwise, scalar
 from graphc.ops.constants import constant, like
+from graphc.ops.half import rounded
 from graphc.settings import config
 from graphc.tensor.variables import as_tensor_variable
+
+_COMPARISONS = (scalar.lt, scalar.le, scalar.gt, scalar.ge, scalar.eq, scalar.neq)
 
 
 def _operands(inputs: Sequence[Any]) -> list[Variable]:
@@ -37,6 +40,27 @@ def _operands(inputs: Sequence[Any]) -> list[Variable]:
     return [constant(x, dtype=dtype) if number and fits(x) else variable for x, variable, number in rows]
 
 
+def _applied(function: Callable[..., Variable], inputs: Sequence[Any]) -> Variable:
+    """A Python number never widens a half. It is rounded to one only to be compared with it."""
+    numbers = [type(x) in (int, float) for x in inputs]
+    halves = any(numbers) and any(isinstance(x, Variable) and x.dtype in HALVES for x in inputs)
+    tensors = [
+        as_tensor_variable(x) for x, number in zip(inputs, numbers, strict=True) if halves and not number
+    ]
+    if not halves or (dtype := upcast(*(x.dtype for x in tensors))) not in HALVES:
+        return function(*_operands(inputs))
+    own = dtype if function in _COMPARISONS else "float32"
+    with np.errstate(over="ignore"):
+        operands = [
+            constant(x, dtype=own) if number else x for x, number in zip(inputs, numbers, strict=True)
+        ]
+    return rounded(function(*map(as_tensor_variable, operands)), dtype)
+
+
+def _chained(function: Callable[..., Variable], inputs: Sequence[Any]) -> Variable:
+    return _applied(lambda *operands: reduce(function, operands), inputs)
+
+
 def lift(
     function: Callable[..., Variable], doc: str | None = None, module: str = "graphc.tensor"
 ) -> Callable[..., Variable]:
@@ -44,8 +68,8 @@ def lift(
 
     def lifted(*inputs: Any) -> Variable:
         if function is scalar.switch and inputs:  # a condition has no say in the dtype
-            return function(as_tensor_variable(inputs[0]), *_operands(inputs[1:]))
-        return function(*_operands(inputs))
+            return _applied(partial(function, as_tensor_variable(inputs[0])), inputs[1:])
+        return _applied(function, inputs)
 
     if isinstance(function, elemwise.Elemwise):
         name, arity = function.name, function.arity
@@ -86,12 +110,12 @@ bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
 
 def add(*terms: Any) -> Variable:
     """The sum of any number of tensors, which broadcast."""
-    return reduce(scalar.add, _operands(terms))
+    return _chained(scalar.add, terms)
 
 
 def mul(*factors: Any) -> Variable:
     """The product of any number of tensors, which broadcast."""
-    return reduce(scalar.mul, _operands(factors))
+    return _chained(scalar.mul, factors)
 
 
 def cast(x: Any, dtype: Any) -> Variable:
@@ -138,18 +162,18 @@ def ceil_intdiv(a: Any, b: Any) -> Variable:
 
 def smallest(*args: Any) -> Variable:
     """`minimum` of any number of tensors."""
-    return reduce(minimum, _operands(args))
+    return _chained(minimum, args)
 
 
 def largest(*args: Any) -> Variable:
     """`maximum` of any number of tensors."""
-    return reduce(maximum, _operands(args))
+    return _chained(maximum, args)
 
 
 def as_float(x: Any) -> Variable:
     """`x` in the narrowest float dtype that holds its own."""
     variable = as_tensor_variable(x)
-    return cast(variable, upcast(variable.dtype, "float32"))
+    return variable if variable.dtype in FLOATS else cast(variable, upcast(variable.dtype, "float32"))
 
 
 def deg2rad(x: Any) -> Variable:

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.op import Op
 from graphc.graph.types import FLOATS, dtype_name
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
 from graphc.ops.elemwise import cast
+from graphc.ops.half import in_float32, rounded
 from graphc.ops.normalisation import centre
 from graphc.ops.reduce import All, Any_, Argmax, LogSumExp, Max, Mean, Min, Prod, Sum, count_over, widest
 from graphc.ops.scalar import eq, sqr, sqrt, switch
@@ -28,6 +30,11 @@ def _reduce(make: Callable[[tuple[int, ...]], Op], x: Any, axis: Any, keepdims: 
     return restore_axes(result, axes) if keepdims else result
 
 
+def _total(op: type[Sum | Prod], x: Variable, dtype: Any, axis: Any, keepdims: bool) -> Variable:
+    result = _total_dtype(x, dtype)
+    return rounded(_reduce(lambda axes: op(axes, DTYPE_TABLE[result].compute), x, axis, keepdims), result)
+
+
 def _total_dtype(x: Variable, dtype: Any) -> str:
     if dtype:
         return dtype_name(dtype)
@@ -38,8 +45,7 @@ def sum(
     input: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
 ) -> Variable:
     """Integers sum to 64 bits. Every sum accumulates in 64 bits, which satisfies any `acc_dtype`."""
-    x = as_tensor_variable(input)
-    return _reduce(lambda axes: Sum(axes, _total_dtype(x, dtype)), x, axis, keepdims)
+    return _total(Sum, as_tensor_variable(input), dtype, axis, keepdims)
 
 
 def prod(
@@ -54,7 +60,7 @@ def prod(
     x = as_tensor_variable(input)
     if (sizes := shape_entries(x)) and axes_of(axis, 1) and not (dtype or keepdims):
         return mul(*sizes)  # stays arithmetic on sizes, which needs no kernel
-    return _reduce(lambda axes: Prod(axes, _total_dtype(x, dtype)), x, axis, keepdims)
+    return _total(Prod, x, dtype, axis, keepdims)
 
 
 def mean(
@@ -70,8 +76,8 @@ def mean(
     result = dtype_name(dtype) if dtype else _mean_dtype(x)
     if result in FLOATS:
         axes, terms = axes_of(axis, x.ndim), cast(x, result) if result == "float64" else x
-        rounded = cast(Mean(axes)(terms), result)
-        return restore_axes(rounded, axes) if keepdims else rounded
+        means = cast(Mean(axes)(terms), result)
+        return restore_axes(means, axes) if keepdims else means
     return cast(sum(x, axis, result, keepdims) / count_over(x, axes_of(axis, x.ndim), "float64"), result)
 
 
@@ -85,6 +91,7 @@ def _deviations(x: Variable, axes: tuple[int, ...]) -> Variable:
     return shifted + -residual
 
 
+@in_float32
 def var(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
@@ -95,6 +102,7 @@ def var(
     return total / cast(count_over(x, axes, "int64") - ddof, total.dtype)
 
 
+@in_float32
 def std(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
@@ -111,6 +119,7 @@ def root_of_sum(powers: Variable, root: Callable[[Variable], Variable]) -> Varia
     return switch(is_zero, powers**1.5, root(switch(is_zero, 1, powers)))
 
 
+@in_float32
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Variable:
     """As NumPy's: each row, or else each column, of `m` and `y` is a variable."""
     parts = [as_tensor_variable(part) for part in (m, y) if part is not None]
@@ -159,6 +168,7 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     return _reduce(LogSumExp, as_float(x), axis, keepdims)
 
 
+@in_float32
 def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable:
     """The L-norm of the elements along `axis`."""
     if L == 0:

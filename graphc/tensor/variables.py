@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.graph.errors import GraphTypeError
-from graphc.graph.types import DTYPES, FLOATS, INTEGERS, TensorType, upcast
+from graphc.graph.types import DTYPES, FLOATS, HALVES, INTEGERS, TensorType, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
@@ -77,5 +77,5 @@ def stacked(parts: list[Variable], axis: int) -> Variable:
 as_tensor = as_tensor_variable
 
 int_dtypes, uint_dtypes = ([name for name in INTEGERS if name[0] == kind] for kind in "iu")
-integer_dtypes, discrete_dtypes, all_dtypes = list(INTEGERS), ["bool", *INTEGERS], list(DTYPES)
+integer_dtypes, discrete_dtypes, all_dtypes = list(INTEGERS), ["bool", *INTEGERS], [*DTYPES, *HALVES]
 float_dtypes = continuous_dtypes = list(FLOATS)

@@ -197,11 +197,3 @@ def test_spellings_that_lasagne_relies_on(rng):
     size = x.shape[3]
     with pytest.raises(IndexError, match="out of range"):
         size.eval({x: value})
-
-
-def test_float16_can_be_declared_and_stored_but_not_computed_with():
-    half, x = graphc.shared(np.float16([0.5]), "half"), T.fvector()
-    assert (half / half).dtype == half.get_value().dtype == "float16"
-    for output in (half + x, x.astype("float16").astype("float32")):
-        with pytest.raises(graphc.GraphTypeError, match="is float16, which is not supported"):
-            graphc.function([x], output)

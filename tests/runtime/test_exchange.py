@@ -33,7 +33,7 @@ def test_pytorch_feeds_a_function_and_takes_its_result_with_no_copy():
     assert f(torch.tensor([[1 + 2j]]).conj().imag) == -4
     for bad, message in [
         (tensor.double(), "could lose precision"),
-        (tensor.bfloat16(), "cannot be read"),
+        (tensor.to(torch.float8_e5m2), "cannot be read"),
         (tensor.requires_grad_(), "detach"),
     ]:
         with pytest.raises(graphc.GraphTypeError, match=f"argument 0 .*{message}"):

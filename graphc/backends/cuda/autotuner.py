@@ -34,7 +34,7 @@ _LEAST_WORK = 2**20  # multiply-adds, below which any method takes about as long
 _TILES = 4
 # The largest error, as a share of the result's typical size. Each is several times that precision's own
 # rounding; float32's is below TF32's rounding, so a library cannot win by using that unasked.
-_TOLERANCES = {"float32": 2e-4, "tf32": 1.5e-2, "bfloat16": 5e-2}
+_TOLERANCES = {"float32": 2e-4, "tf32": 1.5e-2, "float16": 1.5e-2, "bfloat16": 5e-2}
 
 
 class Disagreement(GraphError):
@@ -142,7 +142,9 @@ class Autotuner:
     def _candidates(self, bench: Measurement) -> Iterator[Method]:
         product = bench.product()
         yield Method(PLAIN, product.plainly)
-        for tile in ranked(product.contractions[0], product.precision, self._gpu.shared_bytes)[:_TILES]:
+        for tile in ranked(
+            product.contractions[0], product.precision, self._gpu.processors, self._gpu.shared_bytes
+        )[:_TILES]:
             yield Method(tile.name(product.precision), partial(on_the_core, bench.product(), tile))
         for form, routine in self._routines(product):
             if form.name(routine) not in self._barred:

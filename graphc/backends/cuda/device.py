@@ -7,8 +7,9 @@ from functools import partial
 from typing import TypeVar
 
 from graphc.backends.codegen import Generator
+from graphc.backends.cuda.architectures import cuda_target
 from graphc.backends.cuda.autotuner import Autotuner, Choices
-from graphc.backends.cuda.generator import CudaGenerator, cuda_target
+from graphc.backends.cuda.generator import CudaGenerator
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.device import Device, HasFamily
 from graphc.plan.target import Flags
@@ -25,7 +26,7 @@ class CudaDevice(Device):
     gpu: Gpu
 
     def __init__(self, gpu: Gpu, autotuner: Autotuner, flags: Flags) -> None:
-        super().__init__(cuda_target(gpu.architecture, flags))
+        super().__init__(cuda_target(gpu.architecture, flags, gpu.processors))
         self.gpu, self.autotuner, self.model = gpu, autotuner, gpu.model
         self.name = self.memory = gpu.name
 

@@ -47,7 +47,7 @@ from graphc.plan.problems import (
     ReductionProblem,
     SortProblem,
 )
-from graphc.plan.target import Flags, Target
+from graphc.plan.target import Target
 from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
 _THREADS = 256
@@ -55,15 +55,6 @@ _SMALL = 2**16  # elements, which keep the GPU busy for less time than their lau
 _STATE_BYTES = 24  # of shared memory, for each of CTC's states
 
 Tuned = Callable[[Product], Method | None]
-
-
-def cuda_target(architecture: str, flags: Flags) -> Target:
-    """Tensor cores take TF32 and bfloat16 from sm_80 on."""
-    is_old = architecture != "cuda" and int(architecture.removeprefix("sm_").rstrip("af")) < 80
-    precision = "float32" if is_old else flags.precision
-    return Target(
-        "cuda", architecture, Flags(precision, atomics=flags.atomics, tune_seconds=flags.tune_seconds)
-    )
 
 
 def _fit(extent: Size, options: tuple[int, ...]) -> int:
@@ -109,19 +100,19 @@ class CudaGenerator(Generator):
     templates = Path(cuda_templates.__file__).parent
     suffix = ".cu"
     unsigned_ranges = True
-    parallelism = Parallelism(
-        tasks=1024,
-        elements=4096,
-        columns=32,
-        tiles=512,
-        tile=96,
-        depth=512,
-        tally_rows=32,
-        windows=(2, 4, 8, 16),
-    )
 
     def __init__(self, target: Target, tuned: Tuned | None = None) -> None:
         super().__init__(target)
+        self.parallelism = Parallelism(
+            tasks=8 * target.processors,
+            elements=4096,
+            columns=32,
+            tiles=4 * target.processors,
+            tile=96,
+            depth=512,
+            tally_rows=32,
+            windows=(2, 4, 8, 16),
+        )
         self._tuned = tuned
         self._has_tiles = False
         self._items: list[Size] = []  # of a user's template, which may have more than any tensor has elements
@@ -149,7 +140,7 @@ class CudaGenerator(Generator):
             yield from self._of_product(problem)
 
     def _of_product(self, problem: ProductProblem) -> Iterator[Method]:
-        product = Product(problem, self.target.flags)
+        product = Product(problem, self.target)
         if problem.dtype != "float32" or not product.contractions:
             yield Method("direct", lambda: product.plain)
             return

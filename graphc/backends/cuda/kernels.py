@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc.backends.cuda.libraries import RoutineKey
-from graphc.backends.cuda.tiles import BlockTile, vector_width
+from graphc.backends.cuda.tiles import BlockTile, operand_dtype, vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
 from graphc.backends.script import Launch
 from graphc.graph.sizes import is_multiple
@@ -25,7 +25,7 @@ class Chunked:
     @classmethod
     def of(cls, value: Expr, side: Axis, depth: Axis, precision: str) -> Chunked | None:
         load, width = bare_load(value), vector_width(precision)
-        if not load or load.dtype != ("bfloat16" if precision == "bfloat16" else "float32"):
+        if not load or load.dtype != operand_dtype(precision):
             return None
         if is_multiple(depth.extent, width) and is_wide(load, depth, width):
             return cls(load, True)

@@ -15,7 +15,7 @@ from graphc.backends.encoding import encode
 from graphc.backends.linking import link
 from graphc.backends.script import launches_in
 from graphc.graph.sizes import Family, hint, product
-from graphc.graph.types import FLOATS, Array, itemsize
+from graphc.graph.types import FLOATS, Array, dtype_name, itemsize, numpy_dtype
 from graphc.plan.expr import Buffer, Expr, Literal, Load, Store, walk
 from graphc.plan.index import Position, flatten, probed
 from graphc.plan.kernels import Kernel
@@ -99,7 +99,7 @@ class Measurement:
         # NaN, wherever it stores nothing.
         self._gpu.driver.memset_d8_async(result.address, 0xFF, result.nbytes)
         queue(None)
-        return result.to_host()
+        return result.to_host().astype("float32", copy=False)
 
     def nans(self, program: Program, image: bytes) -> Array:
         """Where the result is NaN if a few inputs are. It is a run of its own, as a NaN can hide every sum.
@@ -109,8 +109,8 @@ class Measurement:
         driver, saved = self._gpu.driver, {}
         try:
             for address, dtype in self._nan_places():
-                saved[address] = driver.from_device(address, 1, dtype)
-                driver.memcpy_htod(address, np.full(1, np.nan, dtype))
+                saved[address] = driver.from_device(address, itemsize(dtype), "uint8")
+                driver.memcpy_htod(address, np.full(1, np.nan, numpy_dtype(dtype)).view("uint8"))
             nans: Array = np.isnan(self.result(program, image))
             return nans
         finally:
@@ -137,7 +137,7 @@ class Measurement:
         if not self._arrays:
             rng = np.random.default_rng(0)
             inputs = [CudaArray.of(gpu, self._values(buffer, rng)) for buffer in self._inputs]
-            self._arrays = [*inputs, CudaArray(gpu, (hint(result.count),), result.dtype)]
+            self._arrays = [*inputs, CudaArray(gpu, (hint(result.count),), dtype_name(result.dtype))]
         registers = program.bind(self._family.values)
         assert registers
         gpu.workspace.grow(registers[program.arena_bytes], 0)
@@ -151,4 +151,4 @@ class Measurement:
         if buffer.dtype not in FLOATS:
             return rng.integers(2, size=count, dtype="uint8").astype(buffer.dtype)  # safe as indices too
         pool = rng.standard_normal(min(count, _POOL), "float32")
-        return np.resize(pool, count).astype(buffer.dtype, copy=False)
+        return np.resize(pool, count).astype(numpy_dtype(buffer.dtype), copy=False)

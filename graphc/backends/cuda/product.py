@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from graphc.backends.cuda.architectures import has_tensor_cores
+from graphc.backends.cuda.vectors import bare_load
 from graphc.graph.sizes import Shape, Size, equal, product, typical
+from graphc.graph.types import HALVES
+from graphc.plan.index import probed
 from graphc.plan.kernels import Contraction, Kernel
 from graphc.plan.methods.direct import direct
 from graphc.plan.problems import ConvProblem, ProductProblem
-from graphc.plan.target import Flags
+from graphc.plan.target import Target, factors_in
 
 _LEAST_WORK = 2**18  # multiply-adds, below which a launch costs more than any method can save
 
@@ -20,16 +24,25 @@ class Product:
     """A float32 problem, with the precision that was asked for."""
 
     problem: ProductProblem
-    flags: Flags
+    target: Target
 
-    @property
+    @cached_property
     def precision(self) -> str:
-        return self.flags.precision
+        """What its factors are rounded to. Those that are halves already lose nothing on tensor cores."""
+        if not has_tensor_cores(self.target.architecture):
+            return "float32"
+        loads = (bare_load(x.at(probed(x.shape)[1])) for x in (self.problem.left, self.problem.right))
+        left, right = (load.dtype if load else "" for load in loads)
+        return left if left == right and left in HALVES else factors_in(self.target.flags.precision)
 
     @property
     def adds(self) -> bool:
         """Whether the parts of its split-K are added up atomically."""
-        return self.flags.atomics and isinstance(self.problem, ConvProblem) and self.problem.kind == "weights"
+        return (
+            self.target.flags.atomics
+            and isinstance(self.problem, ConvProblem)
+            and self.problem.kind == "weights"
+        )
 
     @cached_property
     def plain(self) -> Sequence[Kernel]:

@@ -1,4 +1,4 @@
-"""Operands as the tile core and the libraries need them: in one order of axes, padded, perhaps in bfloat16.
+"""Operands as the tile core and the libraries need them: in one order of axes, padded, perhaps as halves.
 
 Most feature maps already are. The rest, and all filters, get a copy, which the three passes of a layer share.
 """
@@ -9,16 +9,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from graphc.backends.cuda.rearranging import rearranging
-from graphc.backends.cuda.tiles import vector_width
+from graphc.backends.cuda.tiles import operand_dtype, vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
-from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.sizes import Shape, Size, ceil_div, is_multiple, product
 from graphc.plan.expr import Buffer, Call, Expr, Load, Store, both, cast, in_range, walk, where
 from graphc.plan.index import Index, Position, flatten, probed
 from graphc.plan.kernels import Kernel, Prepared
 from graphc.plan.methods.direct import mirrored
 from graphc.plan.operands import Operand, is_dense
-from graphc.plan.problems import Copies
+from graphc.plan.problems import Copies, Copy
 
 
 def _through(x: Operand, shape: Shape, read: Callable[[Position, Expr | None], Expr]) -> Operand:
@@ -74,6 +73,7 @@ class _Form:
     dtype: str
     line: int
     pitch: Size
+    rounded: bool = False  # to TF32
 
     @property
     def count(self) -> Size:
@@ -102,53 +102,78 @@ class Stager:
         return self._kernels
 
     def in_vectors(
-        self, x: Operand, order: Sequence[int], precision: str, groups: int = 1, line: int = 1
+        self,
+        x: Operand,
+        order: Sequence[int],
+        precision: str,
+        groups: int = 1,
+        line: int = 1,
+        rounded: bool = False,
     ) -> Operand:
         """`x`, with each group of its innermost axis padded to whole vectors.
 
         The last `line` axes are read together, so in a copy they start on a sector of 32 bytes.
+        With `rounded`, it is always a copy, of values in TF32.
         """
-        inner, width = order[-1], vector_width(precision)
-        x = padded(x, inner, whole_vectors(x.shape[inner] // groups, width), groups)
+        inner, width, dtype, own = order[-1], vector_width(precision), operand_dtype(precision), x.shape
+        x = padded(x, inner, each := whole_vectors(x.shape[inner] // groups, width), groups)
         axes, at = probed(x.shape)
         load = bare_load(x.at(at))
-        if precision != "bfloat16" and load and load.dtype == "float32" and is_wide(load, axes[inner], width):
+        if load and load.dtype == dtype and is_wide(load, axes[inner], width) and not rounded:
             return x
         pitch = whole_vectors(product(x.shape[axis] for axis in order[-line:]), 2 * width)
-        form = _Form(x.shape, tuple(order), "bfloat16" if precision == "bfloat16" else "float32", line, pitch)
-        buffer = self._copy(x, form, groups)
+        form = _Form(x.shape, tuple(order), dtype, line, pitch, rounded)
 
-        def read(at: Position, when: Expr | None) -> Expr:
-            load = Load(buffer.dtype, buffer, form.address(at), when)
-            return (
-                load
-                if (wide := DTYPE_TABLE[load.dtype].compute) == load.dtype
-                else Call(wide, "from_bfloat16", [load])
-            )
+        def place(at: Position) -> Position:
+            group, within = divmod(at[inner], own[inner] // groups) if groups > 1 else (Index(), at[inner])
+            return (*at[:inner], group * each + within, *at[inner + 1 :])
 
-        return _through(x, x.shape, read)
+        buffer = self._copy(x, form, place, groups)
+        return _through(
+            x, x.shape, lambda at, when: cast(Load(dtype, buffer, form.address(at), when), "float32")
+        )
 
-    def dense(self, x: Operand, order: Sequence[int], flip: bool = False) -> Buffer:
+    def dense(self, x: Operand, order: Sequence[int], dtype: str = "float32", flip: bool = False) -> Buffer:
         x = _mirrored(x) if flip else x
         _, at = probed(x.shape)
-        if isinstance(load := x.at(at), Load) and is_dense(load, at, x.shape, order):
+        if (load := bare_load(x.at(at))) and load.dtype == dtype and is_dense(load, at, x.shape, order):
             return load.buffer
-        return self._copy(x, _Form(x.shape, tuple(order), "float32", 1, x.shape[order[-1]]), flip=flip)
+        form = _Form(x.shape, tuple(order), dtype, 1, x.shape[order[-1]])
+        return self._copy(x, form, lambda at: mirror(at, x.shape) if flip else at, flip=flip)
 
-    def _copy(self, x: Operand, form: _Form, groups: int = 1, flip: bool = False) -> Buffer:
+    def _copy(
+        self,
+        x: Operand,
+        form: _Form,
+        place: Callable[[Position], Position],
+        groups: int = 1,
+        flip: bool = False,
+    ) -> Buffer:
+        """`place` says where in `x`, which may be padded or flipped, an element of its variable lies."""
         sources = frozenset(
             item.buffer for item in walk([x.at(probed(x.shape)[1])]) if isinstance(item, Load)
         )
         root, axes = x.untransposed()
         layout = tuple((axes.index(axis), form.shape[axis]) for axis in form.order)
-        key = (root, sources, layout, form.dtype, form.line, form.pitch, groups, flip)
-        if not (buffer := self._made.get(key) or self._new.get(key)):
-            self._new[key] = buffer = Buffer(form.dtype, form.count)
+        key = (root, sources, layout, form.dtype, form.line, form.pitch, form.rounded, groups, flip)
+        if copy := self._made.get(key) or self._new.get(key):
+            return copy.buffer
+        buffer = Buffer(form.dtype, form.count)
 
-            def write(at: Position, value: Expr) -> list[Store]:
-                value = cast(value, "float32")
-                stored = value if form.dtype == "float32" else Call(form.dtype, "to_bfloat16", [value])
-                return [Store(buffer, form.address(at), stored)]
+        def write(at: Position, value: Expr) -> list[Store]:
+            value = cast(value, form.dtype)
+            return [
+                Store(
+                    buffer,
+                    form.address(at),
+                    Call(form.dtype, "round_tf32", [value]) if form.rounded else value,
+                )
+            ]
 
-            self._kernels.append(Prepared(rearranging(x.shape, x.at, write)))
+        def write_element(at: Position, value: Expr) -> list[Store]:
+            return write(place(tuple(at[axes.index(axis)] for axis in range(len(axes)))), value)
+
+        is_leaf = not root.owner and isinstance(form.count, int)
+        self._new[key] = Copy(buffer, root if is_leaf else None, write_element)
+        self._kernels.append(Prepared(rearranging(x.shape, x.at, write)))
         return buffer

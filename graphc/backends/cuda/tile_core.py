@@ -39,7 +39,7 @@ def _tiled(given: Product, k: Contraction, tile: BlockTile | None, remark: str) 
     right = Chunked.of(k.right, k.column, k.depth, precision)
     if not (left and right):
         return k
-    tile = tile or ranked(k, precision)[0]
+    tile = tile or ranked(k, precision, given.target.processors)[0]
     method = f"{precision} {tile.name(precision)}" + " with atomics" * given.adds + remark
     return Tiled(replace(k, method=method), left, right, tile, precision)
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphc.graph.sizes import typical
+from graphc.graph.types import HALVES, itemsize
 from graphc.plan.kernels import Contraction
 from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
-_PROCESSORS = 128
+
+def operand_dtype(precision: str) -> str:
+    return precision if precision in HALVES else "float32"
 
 
 def vector_width(precision: str) -> int:
-    return 8 if precision == "bfloat16" else 4
+    return 16 // itemsize(operand_dtype(precision))
 
 
 class BlockTile(NamedTuple):
@@ -63,7 +66,9 @@ def tiles(precision: str) -> tuple[BlockTile, ...]:
     return (*(tile for tile in _ON_TENSOR_CORES if precision != "tf32" or tile.chunks == 4), *_NARROW)
 
 
-def ranked(k: Contraction, precision: str, shared_bytes: int = PLAIN_SHARED_BYTES) -> list[BlockTile]:
+def ranked(
+    k: Contraction, precision: str, processors: int, shared_bytes: int = PLAIN_SHARED_BYTES
+) -> list[BlockTile]:
     """The tiles that fit, the likely quickest first. The order does not follow a size that varies."""
     rows, columns, jobs = map(typical, (k.row.extent, k.column.extent, k.jobs))
     copying = 16 if precision == "float32" else 64  # multiply-adds, in the time that one element takes
@@ -71,6 +76,6 @@ def ranked(k: Contraction, precision: str, shared_bytes: int = PLAIN_SHARED_BYTE
     def cost(tile: BlockTile) -> int:
         blocks = jobs * -(-rows // tile.rows) * -(-columns // tile.columns)
         each = tile.rows * tile.columns + copying * (tile.rows + tile.columns)
-        return -(-blocks // _PROCESSORS) * each
+        return -(-blocks // processors) * each
 
     return sorted((tile for tile in tiles(precision) if tile.shared_bytes <= shared_bytes), key=cost)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc.graph.sizes import is_multiple
-from graphc.graph.types import itemsize
+from graphc.graph.types import HALVES, itemsize
 from graphc.plan.expr import Call, Expr, Fold, Literal, Load, Store, walk
 from graphc.plan.index import Axis, Division, Index, Term
 
@@ -57,7 +57,7 @@ def bare_load(expr: Expr) -> Load | None:
             case "switch", [condition, value, Literal(value=0)]:
                 conditions.append(condition)
                 expr = value
-            case "from_bfloat16", [value]:
+            case "cast", [value] if value.dtype in HALVES:
                 expr = value
             case _:
                 return None

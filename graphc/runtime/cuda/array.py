@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from graphc.graph import dlpack
 from graphc.graph.types import Array, itemsize
-from graphc.runtime.cuda import dlpack
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.memory import Reserve
 from graphc.runtime.cuda.streams import LEGACY_STREAM, after_our_work
@@ -27,7 +27,7 @@ class CudaArray:
     def of(cls, gpu: Gpu, array: Array) -> CudaArray:
         copy = cls(gpu, array.shape, array.dtype.name)
         if array.size:
-            gpu.driver.memcpy_htod(copy.address, np.ascontiguousarray(array))
+            gpu.driver.memcpy_htod(copy.address, np.ascontiguousarray(array).reshape(-1).view("uint8"))
         return copy
 
     @property
@@ -71,14 +71,14 @@ class CudaArray:
             array = CudaArray(self.gpu, self.shape, self.dtype).fill_from(self) if copy else self
         after_our_work(self.gpu, [stream] if stream and stream > 0 else [])
         return dlpack.exported(
-            _Loan(array, stream not in (None, 0, LEGACY_STREAM)), self.gpu.number, max_version
+            _Loan(array, stream not in (None, 0, LEGACY_STREAM)), self.dtype, self.gpu.number, max_version
         )
 
     def to_host(self) -> Array:
         array = np.empty(self.shape, self.dtype)
         if array.size:
             with self.gpu.current():
-                self.gpu.driver.memcpy_dtoh(array.reshape(-1), self.address)
+                self.gpu.driver.memcpy_dtoh(array.reshape(-1).view("uint8"), self.address)
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -197,6 +197,11 @@ class CudaRunner:
                     self._committed(given, targets, state, commit)
             raise
         spares.keep(replaced)
+        if program.carried and prepared:
+            renewed = [
+                results[program.carried[n]] if n in program.carried else x for n, x in enumerate(given)
+            ]
+            self._executable.prepared.made_from = prologue_key(self._executable.token, program, renewed)
         return results
 
     def _run(self, given: Sequence[Any], at: _Addresses, prepared: Allocation | None, waits: bool) -> None:
@@ -243,6 +248,8 @@ class CudaRunner:
             kept.made_from = None
             self._launcher(self._tables, self._tables.prologue, self._bases(at), None)
             kept.block, kept.made_from = block, wanted
+        if self._program.carried:
+            kept.made_from = None  # until the call has succeeded
 
     def _queue(self, at: _Addresses, stream: Any) -> None:
         driver, bases = self._gpu.driver, self._bases(at)

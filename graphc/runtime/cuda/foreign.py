@@ -6,11 +6,9 @@ from ctypes import byref, c_int, c_uint64
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from graphc.graph import dlpack
 from graphc.graph.errors import DeviceError, GraphTypeError
-from graphc.graph.types import dtype_name
-from graphc.runtime.cuda import dlpack
+from graphc.graph.types import dtype_name, numpy_dtype
 from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.driver import call
 from graphc.runtime.cuda.gpu import Gpu
@@ -44,11 +42,16 @@ class ForeignArray:
             return cls(array.shape, None, array.dtype, array.address, False, None, array.gpu.number, array)
         facts = getattr(array, "__cuda_array_interface__", None)
         # Before version 3, which PyTorch lacks, the interface says nothing of streams.
-        if (facts or {}).get("version", 0) < 3 and dlpack.is_on_gpu(array):
+        # Nor has it a word for bfloat16.
+        if ((facts or {}).get("version", 0) < 3 or "V" in facts["typestr"]) and dlpack.is_on_gpu(array):
             facts = dlpack.imported(array, LEGACY_STREAM)
         if facts is None:
             return None
-        dtype, (address, read_only), strides = np.dtype(facts["typestr"]), facts["data"], facts.get("strides")
+        dtype, (address, read_only), strides = (
+            numpy_dtype(facts["typestr"]),
+            facts["data"],
+            facts.get("strides"),
+        )
         uneven = any(n % dtype.itemsize for n in (address or 0, *(strides or ())))
         if uneven or not dtype.isnative or facts.get("mask") is not None:
             raise GraphTypeError(

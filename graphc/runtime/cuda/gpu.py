@@ -70,6 +70,7 @@ class Gpu:
             self.nvcc_identity, self._release, self.architecture = toolkit
             self.model: str = card.name()
             self.shared_bytes: int = card.get_attribute(attributes.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+            self.processors: int = card.get_attribute(attributes.MULTIPROCESSOR_COUNT)
             self.most_blocks: int = card.get_attribute(attributes.MAX_GRID_DIM_X)
             self._context = card.retain_primary_context()
         except self.driver.Error as error:

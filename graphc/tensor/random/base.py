@@ -61,7 +61,7 @@ def draw_sizes(size: Any, ndim: int | None, *parameters: Variable) -> list[Varia
 def _float_dtypes(dtype: Any, *parameters: Variable) -> tuple[str, str]:
     """The dtype to compute in, and the result's."""
     result = dtype_name(dtype) if dtype else upcast(config.floatX, *(x.dtype for x in parameters))
-    return result if result in FLOATS else "float64", result
+    return upcast(result, "float32") if result in FLOATS else "float64", result
 
 
 def converted(x: Variable, dtype: str) -> Variable:
