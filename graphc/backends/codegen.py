@@ -81,7 +81,7 @@ class Generator:
         """What is prepared from `unchanging` buffers is added to them."""
         script: list[Item] = []
         unchanging = set() if unchanging is None else unchanging
-        for k in filterfalse(is_empty, kernels):
+        for k in self.joined(list(filterfalse(is_empty, kernels))):
             if isinstance(k, LoopKernel):
                 script += self._loop(k, unchanging)
             elif isinstance(k, Prepared):
@@ -104,6 +104,10 @@ class Generator:
             loop,
         ]
 
+    def joined(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+        """Those of a step, or of a loop's body, with the neighbours that the device can run as one."""
+        return kernels
+
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         """The whole plan's script, with whatever the device gains by joining launches."""
         return script
@@ -125,8 +129,16 @@ class Generator:
         return text
 
     def emit(
-        self, template: str, kernel: Kernel, tasks: Size, block: tuple[Size, Size] = (1, 1), **context: Any
+        self,
+        template: str,
+        kernel: Kernel,
+        tasks: Size,
+        block: tuple[Size, Size] = (1, 1),
+        rereads: bool = False,
+        **context: Any,
     ) -> Launch:
+        """`rereads` says that a thread may load what another has stored."""
+
         def print_fold(fold: Fold, result: str, scope: Scope) -> str:
             plain = "bisect.j2" if isinstance(fold, Bisect) else "fold.j2"
             name = plain if fold.row is None else f"row_fold{self.suffix}.j2"
@@ -137,7 +149,7 @@ class Generator:
         context.update(size=printer.size, pointer=printer.pointer, combine=printer.combine)
         context.update(name=NAME, names=_NAMES, parameters=_PARAMETERS, arguments=_ARGUMENTS)
         text = printer.finish(self._render(template, **context))
-        parameters = printer.parameters()
+        parameters = printer.parameters(rereads)
         text = text.replace(_PARAMETERS, ", ".join(f"{ctype} {name}" for ctype, name in parameters))
         unpacked = (
             f"({ctype.removesuffix(' __restrict__')})arg[{i}]" for i, (ctype, _) in enumerate(parameters)

@@ -66,12 +66,14 @@ class Printer:
     def combine(self, function: str, dtype: str, a: str, b: str) -> str:
         return spelling.call(function, (a, b), dtype, self.helpers)
 
-    def parameters(self) -> list[tuple[str, str]]:
+    def parameters(self, rereads: bool) -> list[tuple[str, str]]:
         """The type and name of each parameter: pointers, then sizes."""
-        pointers = [
-            ("const " * (b not in self.written) + spelling.storage_name(b.dtype) + "* __restrict__", name)
-            for b, name in self.pointers.items()
-        ]
+
+        def pointer_to(buffer: Buffer) -> str:
+            ctype, is_written = spelling.storage_name(buffer.dtype), buffer in self.written
+            return f"{'const ' * (not is_written)}{ctype}*{' __restrict__' * (not (is_written and rereads))}"
+
+        pointers = [(pointer_to(buffer), name) for buffer, name in self.pointers.items()]
         sizes = [
             ("idx" if -LARGEST_NARROW < s < LARGEST_NARROW else "i64", name) for s, name in self.sizes.items()
         ]
@@ -130,6 +132,10 @@ class Scope:
             if item not in home._values:
                 home._values[item] = home._compute(item)
         return self._home(expr.axes)._values[expr]
+
+    def values(self, exprs: Iterable[Expr]) -> str:
+        """As the arguments of a call."""
+        return ", ".join(map(self.value, exprs))
 
     def provide(self, expr: Expr, variable: str, form: str) -> str:
         """The template holds `expr` itself, as `form` of `variable`."""

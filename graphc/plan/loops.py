@@ -52,6 +52,7 @@ class Parallelism:
     windows: Container[int]  # the counts of a contraction's rows that its epilogue can see together
     vector_bytes: int = 0  # of a contraction that has a group in each lane, if there is such a kernel
     pieces: int = 1  # the most launches that one map is worth cutting into
+    joins_phases: bool = False  # those of a strided convolution's gradient run side by side
 
 
 def cut(length: Size, tasks: Size, wanted: int, grain: int) -> SplitK:

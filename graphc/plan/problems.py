@@ -83,6 +83,7 @@ class ProductProblem(Problem):
     right: Operand
     copies: Copies
     unchanging: Sequence[bool] = ()  # whether each operand is mostly the same from call to call
+    in_loop: bool = False
 
     @property
     def result_order(self) -> tuple[int, ...]:

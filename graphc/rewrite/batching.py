@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphc.graph.origin import inherit
 from graphc.graph.traversal import toposort
@@ -13,6 +13,7 @@ from graphc.ops.indexing import Gather, Range, Slice
 from graphc.ops.loop import Loop, State
 from graphc.ops.matmul import MatMul, matmul
 from graphc.ops.recomputation import Again
+from graphc.ops.reduce import Sum
 from graphc.ops.scalar import add
 from graphc.ops.scan import Scan
 from graphc.ops.shape import (
@@ -22,6 +23,7 @@ from graphc.ops.shape import (
     Reshape,
     SizeOf,
     dimshuffle,
+    pad_left,
     rebroadcast,
     reshape,
     restore_axes,
@@ -105,11 +107,13 @@ def batch_products(node: Apply) -> Sequence[Variable]:
         outside = _AllSteps(loop)
         ahead = [inner.out for inner in nodes if outside.extend(inner) and isinstance(inner.op, MatMul)]
         elements = {x: loop.element(outside.stacked[x]) for x in ahead if x in outside.stacked}
-        sums = _take_out_sums(loop, nodes)
+        sums = _take_out_sums(loop, nodes, _is_product)
+        stacked = {x for terms in sums.values() for product in terms for x in product.inputs}
+        biases = _take_out_sums(loop, nodes, lambda x: _summed_rows(x) in stacked)
         products = _take_out_rows(loop, nodes, outside)
         ready = {x: outside.stacked[x] for x, kept in loop.rows.items() if x in elements and kept is None}
         loop.rows = {x: kept for x, kept in loop.rows.items() if x not in ready}
-        idle = {p: loop.states.pop(p).initial for p in sums if loop.states[p].next is p}
+        idle = {p: loop.states.pop(p).initial for p in sums | biases if loop.states[p].next is p}
         loop.invariants |= idle
 
         # The loop now stacks the factors of those products. Their views are better taken afterwards.
@@ -137,6 +141,12 @@ def batch_products(node: Apply) -> Sequence[Variable]:
                 with inherit(product.origin):
                     total = results.final[state] + matmul(_rows(a.swapaxes(1, 2)).T, _rows(b))
                 results.final[state] = rebroadcast(cast(total, state.dtype), state.broadcastable)
+        for state, terms in biases.items():
+            for term in terms:
+                with inherit(term.origin):
+                    total = Sum((0, 1), state.dtype)(outside.stacked[_summed_rows(term.out) or term.out])
+                    total = results.final[state] + pad_left(total, state.ndim)
+                results.final[state] = rebroadcast(total, state.broadcastable)
         new = results.standing_for(node)
     return [new[x] for x in node.outputs]
 
@@ -166,19 +176,28 @@ def _terms(total: Variable, uses: Counter[Variable]) -> list[Variable]:
     return terms
 
 
-def _take_out_sums(loop: Loop, nodes: Sequence[Apply]) -> dict[Variable, list[Apply]]:
-    """From each state that only adds up terms, like a weight's gradient, remove those that are products."""
+def _is_product(x: Variable) -> bool:
+    return bool(x.owner and isinstance(x.owner.op, MatMul) and x.ndim == 2)
+
+
+def _summed_rows(x: Variable) -> Variable | None:
+    """The matrix whose rows `x` adds up, as a bias's gradient does."""
+    if x.owner and x.owner.op == DimShuffle(("x", 0)):
+        x = x.owner.inputs[0]
+    is_sum = x.owner and x.owner.op == Sum((0,), x.dtype) and x.ndim == 1
+    return x.owner.inputs[0] if x.owner and is_sum else None
+
+
+def _take_out_sums(
+    loop: Loop, nodes: Sequence[Apply], is_wanted: Callable[[Variable], bool]
+) -> dict[Variable, list[Apply]]:
+    """From each state that only adds up terms, like a weight's gradient, remove those that are wanted."""
     uses = _uses(loop, nodes)
     changing, sums = _changing(loop, nodes), {}
     for parameter, (initial, next_state) in list(loop.states.items()):
         terms = _terms(next_state, uses)
         products = [
-            x.owner
-            for x in terms
-            if x.owner
-            and isinstance(x.owner.op, MatMul)
-            and x.ndim == 2
-            and changing.issuperset(x.owner.inputs)
+            x.owner for x in terms if x.owner and is_wanted(x) and changing.issuperset(x.owner.inputs)
         ]
         if products and uses[parameter] == 1 and parameter in terms:
             rest = [x for x in terms if x.owner not in products]

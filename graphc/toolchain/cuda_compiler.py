@@ -36,6 +36,8 @@ def compile_image(nvcc: str | None, source: str, architecture: str) -> bytes:
         os.environ.get(name, "")
         for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYCUDA_DEFAULT_NVCC_FLAGS")
     ]
+    # Code that asks for sm_90a's own instructions is built for that alone: -arch would add plain sm_90's PTX.
+    specific = "sm_90a" if "__CUDA_ARCH_FEAT_SM90_ALL" in source else None
     ingredients = [source, architecture, *OPTIONS, *flags]
     if not nvcc:
         if not (entry := cache.find_from_any_tool(".fatbin", ingredients)):
@@ -52,7 +54,8 @@ def compile_image(nvcc: str | None, source: str, architecture: str) -> bytes:
                 nvcc,
                 list(OPTIONS),
                 no_extern_c=True,
-                arch=architecture,
+                arch="compute_90a" if specific else architecture,
+                code=f"{specific},compute_90a" if specific else None,
                 cache_dir=False,
                 target="fatbin",
             )

@@ -12,8 +12,10 @@ from typing import Any
 
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator
+from graphc.backends.cuda import columns, recurrence
+from graphc.backends.cuda.architectures import has_tensor_cores
 from graphc.backends.cuda.horizontal_fusion import SmallMap, fused_horizontally
-from graphc.backends.cuda.kernels import LibraryCall, Tiled, TransposeKernel
+from graphc.backends.cuda.kernels import LibraryCall, Tiled, TiledTogether, TransposeKernel
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.vectors import Vectors
@@ -53,6 +55,10 @@ from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 _THREADS = 256
 _SMALL = 2**16  # elements, which keep the GPU busy for less time than their launch takes
 _STATE_BYTES = 24  # of shared memory, for each of CTC's states
+_TENSOR_CORES = (
+    'float32 products leave the tensor cores idle; precision="tf32" would use them, '
+    'as PyTorch\'s convolutions do by default, and so would "mixed_bfloat16"'
+)
 
 Tuned = Callable[[Product], Method | None]
 
@@ -112,9 +118,11 @@ class CudaGenerator(Generator):
             depth=512,
             tally_rows=32,
             windows=(2, 4, 8, 16),
+            joins_phases=True,
         )
         self._tuned = tuned
-        self._has_tiles = False
+        self._has_tiles = self._has_column_sums = False
+        self._warpgroup_shapes: set[tuple[str, int]] = set()
         self._items: list[Size] = []  # of a user's template, which may have more than any tensor has elements
 
     @classmethod
@@ -127,7 +135,13 @@ class CudaGenerator(Generator):
     def source(self, counts: Sequence[Size]) -> str:
         # A GPU divides 64-bit integers slowly.
         is_narrow = all(count < LARGEST_NARROW for count in dict.fromkeys([*counts, *self._items]))
-        return self._module(index_bits=32 if is_narrow else 64, has_tiles=self._has_tiles)
+        return self._module(
+            index_bits=32 if is_narrow else 64,
+            has_tiles=self._has_tiles,
+            warpgroup_shapes=sorted(self._warpgroup_shapes),
+            has_column_sums=self._has_column_sums,
+            most_arrivals=self.parallelism.tasks,  # a fold with more groups of columns has one part
+        )
 
     def methods(self, problem: Problem) -> Iterator[Method]:
         if isinstance(problem, ReductionProblem):
@@ -140,6 +154,7 @@ class CudaGenerator(Generator):
             yield from self._of_product(problem)
 
     def _of_product(self, problem: ProductProblem) -> Iterator[Method]:
+        yield Method("rows", partial(recurrence.by_rows, problem))
         product = Product(problem, self.target)
         if problem.dtype != "float32" or not product.contractions:
             yield Method("direct", lambda: product.plain)
@@ -148,6 +163,9 @@ class CudaGenerator(Generator):
             yield tuned
         yield Method("the tile core", partial(on_the_core, product), int(product.suits_the_core()))
         yield Method("the plain template", product.plainly)
+
+    def joined(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+        return recurrence.joined(list(columns.joined(kernels)))
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         return fused_horizontally(script, self._fused_horizontally)
@@ -166,8 +184,13 @@ class CudaGenerator(Generator):
                 block = (lanes, _THREADS // lanes)
                 yield self._emit("rows", kernel, ceil_div(count, block[1]), block, count=count, lanes=lanes)
             case Columns():
-                blocks = ceil_div(kernel.kept.size, 32) * kernel.split_k.axis.extent
-                yield self._emit("columns", kernel, blocks, (32, _THREADS // 32))
+                yield self._columns(kernel)
+            case columns.ColumnsInParts(parts, whole):
+                yield self._columns(parts, whole)
+            case recurrence.Phases():
+                blocks, block = kernel.row.extent * ceil_div(kernel.width, 32), (32, recurrence.DEPTH)
+                launch = self.emit("phases", kernel, blocks, block, rereads=True, DEPTH=recurrence.DEPTH)
+                yield replace(launch, method="a block for each row and 32 columns")
             case Running():
                 yield self._emit(
                     "running", kernel, ceil_div(kernel.lines.size * kernel.split_k.axis.extent, _THREADS)
@@ -176,6 +199,8 @@ class CudaGenerator(Generator):
                 yield self._contraction(kernel)
             case Tiled():
                 yield self._tiled(kernel)
+            case TiledTogether(members):
+                yield self._fused_horizontally([self._tiled(member, is_alone=False) for member in members])
             case LibraryCall():
                 yield kernel.launch()
             case ScatterKernel():
@@ -213,6 +238,22 @@ class CudaGenerator(Generator):
         small = _is_small(k.span.size) and all(_is_small(buffer.count) for buffer in launch.buffers)
         return SmallMap(**vars(launch)) if small else launch
 
+    def _columns(self, k: Columns, whole: Columns | None = None) -> Launch:
+        self._has_column_sums, vectors = True, columns.vectors_of(k)
+        width = 4 if vectors else 1
+        return self.emit(
+            "columns",
+            k,
+            ceil_div(k.kept.size, 32) * k.split_k.axis.extent,
+            (32 // width, columns.DEPTH),
+            rereads=bool(whole),
+            whole=whole,
+            vectors=vectors,
+            narrow=columns.narrow_terms(k),
+            width=width,
+            DEPTH=columns.DEPTH,
+        )
+
     def _fused_horizontally(self, maps: Sequence[Launch]) -> Launch:
         buffers: list[Buffer] = list(dict.fromkeys(buffer for each in maps for buffer in each.buffers))
         pointers = {buffer: f"p{number}" for number, buffer in enumerate(buffers)}
@@ -225,35 +266,49 @@ class CudaGenerator(Generator):
             members.append(
                 {"function": each.function, "arguments": arguments, "start": stop - each.tasks, "stop": stop}
             )
-        text = self._render("horizontal", name=NAME, parameters=parameters, members=members, THREADS=_THREADS)
+        first = maps[0]
+        bounds = first.block[0] if isinstance(first, SmallMap) else f"{first.block[0]}, 1"
+        text = self._render("horizontal", name=NAME, parameters=parameters, members=members, bounds=bounds)
         return Launch(
             self._named("horizontal", text),
             buffers,
             [size for each in maps for size in each.sizes],
             stops[-1],
-            (_THREADS, 1),
+            first.block,
+            first.method,
             written=frozenset().union(*(each.written for each in maps)),
+            shared_bytes=first.shared_bytes,
+            advice=first.advice,
         )
 
     def _contraction(self, k: Contraction) -> Launch:
         """The plain template takes any dtype and any operands. Its tile is the smallest that covers them."""
         heights = (64,) if itemsize(k.total.dtype) == 8 else (64, 128)  # within 48 KB of shared memory
-        rows, columns = _fit(k.row.extent, heights), _fit(k.column.extent, (16, 32, 64))
+        rows, width = _fit(k.row.extent, heights), _fit(k.column.extent, (16, 32, 64))
         left = k.left.at(k.left.position)
         launch = self._emit(
             "contraction",
             k,
-            _tiles(k, rows, columns),
-            tile={"rows": rows, "columns": columns},
+            _tiles(k, rows, width),
+            tile={"rows": rows, "columns": width},
             left=left,
             left_along_depth=_contiguous_along(k.depth, walk([left])),
             right_along_depth=_contiguous_along(k.depth, walk([k.right])),
-            stores_along_rows=_contiguous_along(k.seen.axis, k.stores),
+            **self._epilogue(k),
         )
         return replace(launch, method=k.method)
 
-    def _tiled(self, tiled: Tiled) -> Launch:
+    def _epilogue(self, k: Contraction) -> dict[str, Any]:
+        self._has_column_sums |= bool(k.tallies)
+        return {
+            "stores_along_rows": _contiguous_along(k.seen.axis, k.stores),
+            "factors": columns.float32_factors,
+        }
+
+    def _tiled(self, tiled: Tiled, is_alone: bool = True) -> Launch:
         k, tile, self._has_tiles = tiled.contraction, tiled.tile, True
+        if tile.warpgroups:
+            self._warpgroup_shapes.add((tiled.precision, tile.columns))
         launch = self._emit(
             "tiled",
             k,
@@ -266,9 +321,13 @@ class CudaGenerator(Generator):
             left_along_depth=tiled.left.along_depth,
             right_along_depth=tiled.right.along_depth,
             vectors=Vectors.of(k.column, k.stores),
-            stores_along_rows=_contiguous_along(k.seen.axis, k.stores),
+            is_alone=is_alone,
+            **self._epilogue(k),
         )
-        return replace(launch, method=k.method, shared_bytes=tile.shared_bytes)
+        is_slow = tiled.precision == "float32" and has_tensor_cores(self.target.architecture)
+        return replace(
+            launch, method=k.method, shared_bytes=tile.shared_bytes, advice=_TENSOR_CORES * is_slow
+        )
 
 
 def _tiles(k: Contraction, rows: int, columns: int) -> Size:

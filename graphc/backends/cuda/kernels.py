@@ -50,6 +50,13 @@ class Tiled(Native):
 
 
 @dataclass(frozen=True)
+class TiledTogether(Native):
+    """Products with one tile that do not depend on each other, as one launch."""
+
+    members: Sequence[Tiled]
+
+
+@dataclass(frozen=True)
 class TransposeKernel(Native):
     """`stores` of `held`, which is `value`. The loads run along `read`, and the stores along `written`."""
 

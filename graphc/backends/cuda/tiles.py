@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphc.graph.sizes import typical
@@ -25,6 +26,7 @@ class BlockTile(NamedTuple):
     warp_columns: int
     stages: int
     chunks: int = 4  # of 16 bytes, along the depth of a stage
+    warpgroups: bool = False  # it multiplies by wgmma, and a warp's share is that of the epilogue
 
     @property
     def threads(self) -> int:
@@ -34,13 +36,16 @@ class BlockTile(NamedTuple):
     def shared_bytes(self) -> int:
         """The stages, whose place the sums take on their way out."""
         stages = self.stages * (self.rows + self.columns) * self.chunks * 16
+        if self.warpgroups:  # with room to start on 1,024 bytes
+            return max(stages, self.rows * (self.columns + 8) * 4) + 1024
         return max(stages, self.threads * (self.warp_columns + 8) * 4)
 
     def depth(self, precision: str) -> int:
         return self.chunks * vector_width(precision)
 
     def name(self, precision: str) -> str:
-        return f"{self.rows}x{self.columns}x{self.depth(precision)} tiles in {self.stages} stages"
+        kind = "wgmma tiles" if self.warpgroups else "tiles"
+        return f"{self.rows}x{self.columns}x{self.depth(precision)} {kind} in {self.stages} stages"
 
 
 _NARROW = (
@@ -57,6 +62,11 @@ _ON_TENSOR_CORES = (
     BlockTile(256, 64, 64, 64, 4),
     BlockTile(256, 128, 64, 64, 4),
 )
+# No card has yet confirmed these, so only the autotuner takes one, after it has checked the result.
+WARPGROUP_TILES = tuple(
+    BlockTile(rows, columns, 32, columns // 2, stages, chunks=8, warpgroups=True)
+    for rows, columns, stages in ((128, 128, 3), (128, 256, 4), (256, 128, 4), (128, 64, 4), (256, 64, 4))
+)
 
 
 def tiles(precision: str) -> tuple[BlockTile, ...]:
@@ -67,7 +77,11 @@ def tiles(precision: str) -> tuple[BlockTile, ...]:
 
 
 def ranked(
-    k: Contraction, precision: str, processors: int, shared_bytes: int = PLAIN_SHARED_BYTES
+    k: Contraction,
+    precision: str,
+    processors: int,
+    shared_bytes: int = PLAIN_SHARED_BYTES,
+    among: Sequence[BlockTile] = (),
 ) -> list[BlockTile]:
     """The tiles that fit, the likely quickest first. The order does not follow a size that varies."""
     rows, columns, jobs = map(typical, (k.row.extent, k.column.extent, k.jobs))
@@ -78,4 +92,4 @@ def ranked(
         each = tile.rows * tile.columns + copying * (tile.rows + tile.columns)
         return -(-blocks // processors) * each
 
-    return sorted((tile for tile in tiles(precision) if tile.shared_bytes <= shared_bytes), key=cost)
+    return sorted((tile for tile in among or tiles(precision) if tile.shared_bytes <= shared_bytes), key=cost)

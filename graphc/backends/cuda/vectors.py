@@ -80,11 +80,15 @@ class Vectors:
     stores: Sequence[Store]
 
     @classmethod
-    def of(cls, axis: Axis, stores: Sequence[Store]) -> Vectors | None:
-        items = walk(stores)
+    def of(
+        cls, axis: Axis, stores: Sequence[Store], values: Sequence[Expr] = (), loop: Sequence[Axis] = ()
+    ) -> Vectors | None:
+        """`values` are wanted too. Inside a `loop`, what stays the same through it is left to be read singly."""
+        items = walk([*stores, *values])
         if not is_multiple(axis.extent, 4) or len(items) > _LONGEST:
             return None
         loads = [x for x in items if isinstance(x, Load) and _step(x.address, axis, 4) != 0]
+        loads = [x for x in loads if not (loop and x.axes.isdisjoint(loop))]
         accesses: list[Load | Store] = [*loads, *stores]
         if any(isinstance(x, Fold) for x in items) or any(itemsize(x.buffer.dtype) > 4 for x in accesses):
             return None

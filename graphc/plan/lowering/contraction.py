@@ -24,6 +24,7 @@ def _solved(site: Site, form: type[ProductProblem], **settings: Any) -> list[Ker
         parallelism=site.device,
         sequel=site.sequel,
         unchanging=site.unchanging,
+        in_loop=site.builder.around is not None,
         copies=site.builder.copies,
         **settings,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphc.graph.sizes import Shape
 from graphc.graph.variable import Apply
 from graphc.ops.normalisation import BatchNorm, Comoment, Moment
-from graphc.plan.expr import Expr, Literal, Store, cast
+from graphc.plan.expr import Call, Expr, Store, cast
 from graphc.plan.index import Position
 from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
@@ -25,8 +25,9 @@ def _deviations(op: Comoment, at: Position, *inputs: Operand) -> Expr:
 
 
 def _wide_product(op: Moment, at: Position, *inputs: Operand) -> Expr:
-    a, b, mean_b = (cast(x.at(at), "float64") for x in inputs)
-    return a * b if isinstance(mean_b, Literal) and mean_b.value == 0 else a * (b - mean_b)
+    """Its sum ends as a float32, so a device may give up float64's range for it."""
+    a, b, centre = (x.at(at) for x in inputs)
+    return Call("float64", "moment", [a, b, cast(centre, "float64")])
 
 
 for _op, _term in ((Comoment, _deviations), (Moment, _wide_product)):

@@ -28,7 +28,11 @@ def direct(problem: ProductProblem) -> list[Kernel]:
     if not isinstance(problem, ConvProblem):
         kernels = _matmul(problem)
     elif problem.kind == "images":
-        kernels = [kernel for phase in phases_of(problem) for kernel in _images(problem, phase)]
+        phases, device = phases_of(problem), problem.parallelism
+        share = replace(device, tiles=device.tiles // len(phases)) if device.joins_phases else device
+        kernels = [
+            kernel for phase in phases for kernel in _images(replace(problem, parallelism=share), phase)
+        ]
     else:
         kernels = _pooled(problem) or _forward(problem) if problem.kind == "forward" else _weights(problem)
     return completed(kernels, problem.sequel, problem.parallelism)

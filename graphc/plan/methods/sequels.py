@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import accumulate, chain
 from typing import Any
 
-from graphc.graph.sizes import ceil_div
+from graphc.graph.sizes import Size, atomic, ceil_div
 from graphc.plan.expr import Buffer, Expr, Literal, Load, Span, Store, Tally, where
 from graphc.plan.index import Axis, Index, Position, flatten, row_major
 from graphc.plan.kernels import Contraction, Kernel, LoopKernel, Map
@@ -31,8 +32,12 @@ def completed(kernels: Sequence[Kernel], sequel: Sequel | None, device: Parallel
         return list(kernels)
     if not all(_can_tally(k, sequel) for k in tallying):
         return [*_rebuilt(kernels, tallying, lambda k: [replace(k, stores=_plain(k))]), *sequel.apart()]
-    if len(tallying) == 1 and any(k is tallying[0] for k in kernels):
-        return _rebuilt(kernels, tallying, lambda k: _summing(k, sequel, sequel.finish, device))
+    if all(any(k is own for k in kernels) for own in tallying):
+        if len(tallying) == 1:
+            return _rebuilt(kernels, tallying, lambda k: _summing(k, sequel, sequel.finish, device))
+        if len(products := [k for k in tallying if isinstance(k, Contraction)]) == len(tallying):
+            banded, totals = _in_bands(products, sequel, sequel.finish, device)
+            return [*_rebuilt(kernels, tallying, lambda k: [banded.pop(0)]), *totals]
     return _in_instalments(kernels, tallying, sequel, device)
 
 
@@ -70,32 +75,41 @@ def _can_tally(k: Kernel, sums: Sums) -> bool:
     return all(store.address == row_major(_columns(k)) for store in k.stores if isinstance(store, Tally))
 
 
-def _summing(k: Map | Contraction, sums: Sums, finish: Finish, device: Parallelism) -> list[Kernel]:
-    """`finish` takes a column and its totals."""
-    terms = [
+def _terms(k: Map | Contraction, sums: Sums) -> list[Expr]:
+    return [
         reduce(Expr.__add__, (where(store.when, store.value) for store in k.stores if store.buffer is buffer))
         for buffer in sums.buffers
     ]
-    column = Axis("i", sums.buffers[0].count) if isinstance(k, Contraction) else k.span.inner
 
-    def folded(rows: Span, terms: Sequence[Expr], alongside: Sequence[Store] = ()) -> list[Kernel]:
-        kept = Span((), column)
-        return fold_kernels(
-            kept, rows, "add", terms, lambda *x: finish(column.index, *x), False, device, alongside
-        )
 
-    if isinstance(k, Map):
-        *outer, last = k.span.outer or [Axis("row", 1)]
-        return folded(Span(tuple(outer), last), terms, _plain(k))
-    band = Axis("band", ceil_div(k.row.extent, device.tally_rows))
-    partials, shape = (
-        [Buffer(x.dtype, band.extent * column.extent) for x in terms],
-        (band.extent, column.extent),
-    )
-    own = flatten((divmod(k.row.index, device.tally_rows)[0], row_major(_columns(k))), shape)
-    tallies = [Tally(buffer, own, term) for buffer, term in zip(partials, terms, strict=True)]
+def _summing(k: Map | Contraction, sums: Sums, finish: Finish, device: Parallelism) -> list[Kernel]:
+    """`finish` takes a column and its totals."""
+    if isinstance(k, Contraction):
+        return [*chain(*_in_bands([k], sums, finish, device))]
+    (*outer, last), column = k.span.outer or [Axis("row", 1)], k.span.inner
+    rows, totals = Span(tuple(outer), last), partial(finish, column.index)
+    return fold_kernels(Span((), column), rows, "add", _terms(k, sums), totals, False, device, _plain(k))
+
+
+def _in_bands(
+    products: Sequence[Contraction], sums: Sums, finish: Finish, device: Parallelism
+) -> tuple[list[Kernel], list[Kernel]]:
+    """The products, which now also sum each band of their rows; and the kernels that add up all the bands."""
+    *firsts, count = accumulate((ceil_div(k.row.extent, device.tally_rows) for k in products), initial=0)
+    band, column = Axis("band", atomic(count)), Axis("i", sums.buffers[0].count)
+    shape = (band.extent, column.extent)
+    partials = [Buffer(x.dtype, band.extent * column.extent) for x in _terms(products[0], sums)]
+
+    def banded(k: Contraction, first: Size) -> Kernel:
+        own = flatten((divmod(k.row.index, device.tally_rows)[0] + first, row_major(_columns(k))), shape)
+        tallies = [Tally(buffer, own, term) for buffer, term in zip(partials, _terms(k, sums), strict=True)]
+        return replace(k, stores=_plain(k), tallies=tallies)
+
     loads = [Load(buffer.dtype, buffer, row_major((band, column))) for buffer in partials]
-    return [replace(k, stores=_plain(k), tallies=tallies), *folded(Span((), band), loads)]
+    totals = fold_kernels(
+        Span((), column), Span((), band), "add", loads, partial(finish, column.index), False, device
+    )
+    return list(map(banded, products, firsts)), totals
 
 
 def _stores(k: Kernel) -> Sequence[Store]:
