@@ -58,6 +58,8 @@ class KernelProfile(Activity):
 
     runs: int
     main_loop: Activity
+    bytes_read: int  # of global memory, each counted once in a run
+    bytes_written: int
 
 
 @contextlib.contextmanager
@@ -67,8 +69,8 @@ def profile() -> Iterator[dict[str, KernelProfile]]:
 
     @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
     def receive(name, values):
-        runs, *counts = values[: 1 + 2 * size]
-        kernels[name.decode()] = KernelProfile(*counts[:size], runs, Activity(*counts[size:]))
+        runs, read, written, *counts = values[: 3 + 2 * size]
+        kernels[name.decode()] = KernelProfile(*counts[:size], runs, Activity(*counts[size:]), read, written)
 
     _check(simulator.gpusimStartProfile())
     try:

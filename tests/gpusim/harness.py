@@ -60,7 +60,8 @@ def image(file: str) -> bytes:
     source = (KERNELS / file).read_text()
     if file.endswith(".ptx"):
         return source.encode()
-    return compile(source, target="fatbin", arch="sm_90", options=["--no-compress"], no_extern_c=True)
+    arch = "sm_90a" if "wgmma" in source else "sm_90"
+    return compile(source, target="fatbin", arch=arch, options=["--no-compress"], no_extern_c=True)
 
 
 def kernel(file: str, name: str):

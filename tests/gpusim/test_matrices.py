@@ -1,4 +1,4 @@
-"""mma, ldmatrix, cp.async and their conversions: what they compute, and the faults planted in their use."""
+"""mma, ldmatrix, stmatrix, cp.async and their conversions: what they compute, and faults planted in them."""
 
 import numpy as np
 import pytest
@@ -74,6 +74,20 @@ def test_ldmatrix_deals_out_the_rows_that_its_first_lanes_name(count, transposed
                 out[i, :, half], (matrix.T if transposed else matrix)[GROUP, 2 * MEMBER + half]
             )
     assert not out[count:].any()
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("count", [1, 2, 4])
+@simulated
+def test_stmatrix_fills_the_rows_that_its_first_lanes_name(count, transposed):
+    matrices = np.arange(1, 257, dtype="uint16").reshape(4, 8, 8)
+    held = np.stack([matrices[:, GROUP, 2 * MEMBER + half] for half in range(2)], axis=-1).copy()
+    chosen = np.random.default_rng(0).permutation(32).astype("int32")
+    chosen[8 * count :] = 10**6
+    rows, expected = np.zeros((2, 32, 8), "uint16")
+    expected[chosen[: 8 * count]] = np.vstack([m.T if transposed else m for m in matrices[:count]])
+    launch(FILE, f"stmatrix_{count}" + "_trans" * transposed, rows, held, chosen)
+    assert_array_equal(rows, expected)
 
 
 def rounded(values, bits, to_integer):

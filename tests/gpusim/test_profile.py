@@ -84,6 +84,30 @@ def test_bank_conflicts(name, offsets, conflicts):
     assert (counts.shared_requests, counts.bank_conflicts) == (1, conflicts)
 
 
+@pytest.mark.parametrize(
+    ("name", "offsets", "read", "written"),
+    [
+        ("load_1", 3 * LANE, 32, 0),
+        ("load_4", LANE // 2 * 4, 64, 0),
+        ("load_4", np.where(LANE < 9, 4 * LANE, -1), 36, 0),
+        ("load_16", 256 * LANE, 512, 0),
+        ("copy_16", LANE % 4 * 16, 64, 0),
+        ("copy_odd_lanes_4_of_16", 32 * LANE, 64, 0),
+        ("store_16", LANE // 4 * 64, 0, 128),
+        ("atomic_4", LANE % 2 * 4, 8, 8),
+        ("shared_generic_4", 4 * LANE, 0, 0),
+        ("bytes_and_words", 8 * LANE, 128, 32),
+    ],
+)
+@simulated
+def test_traffic_counts_each_byte_once_a_launch(name, offsets, read, written):
+    arguments = driver().mem_alloc(8192), np.void(offsets.astype("int32").tobytes())
+    with profile() as kernels:
+        launch("requests.cu", name, *arguments, grid=3)  # every block does the same
+        launch("requests.cu", name, *arguments)
+    assert (kernels[name].bytes_read, kernels[name].bytes_written) == (2 * read, 2 * written)
+
+
 def activity(warps, **counts):
     return {field.name: warps * counts.get(field.name, 0) for field in dataclasses.fields(Activity)}
 
@@ -95,7 +119,8 @@ def test_instructions_count_once_a_warp_and_the_main_loops_apart():
         launch("loops.ptx", "three_loops")
     whole = activity(7, instructions=58, arithmetic=27, fma=3, mma=5, shared_requests=10, bank_conflicts=10)
     main = activity(7, instructions=40, arithmetic=19, fma=3, mma=5, shared_requests=8, bank_conflicts=8)
-    assert dataclasses.asdict(kernels["three_loops"]) == whole | {"runs": 2, "main_loop": main}
+    rest = {"runs": 2, "main_loop": main, "bytes_read": 0, "bytes_written": 0}
+    assert dataclasses.asdict(kernels["three_loops"]) == whole | rest
 
 
 @simulated

@@ -1,4 +1,5 @@
-// mma, ldmatrix and cp.async. A PLANTED kernel is correct when `bug` is 0, and has one fault when it is 1.
+// mma, ldmatrix, stmatrix and cp.async.
+// A PLANTED kernel is correct when `bug` is 0, and has one fault when it is 1.
 #define KERNEL extern "C" __global__ void
 #define PLANTED(name) KERNEL name(int* data, int bug)
 #define ME threadIdx.x
@@ -41,6 +42,26 @@ LDMATRIX(ldmatrix_4, "x4.shared", "{%0, %1, %2, %3}", SHARED)
 LDMATRIX(ldmatrix_1_trans, "x1.trans.shared", "{%0}", SHARED)
 LDMATRIX(ldmatrix_2_trans, "x2.trans", "{%0, %1}", GENERIC)
 LDMATRIX(ldmatrix_4_trans, "x4.trans.shared::cta", "{%0, %1, %2, %3}", SHARED)
+
+#define STMATRIX(name, form, values, address)                                        \
+  KERNEL name(int4* rows, const unsigned* in, const int* chosen) {                   \
+    __shared__ int4 staged[32];                                                      \
+    staged[ME] = rows[ME];                                                           \
+    __syncwarp();                                                                    \
+    asm volatile("stmatrix.sync.aligned.m8n8." form ".b16 [%4], " values ";"         \
+                 :                                                                   \
+                 : "r"(in[ME]), "r"(in[32 + ME]), "r"(in[64 + ME]), "r"(in[96 + ME]), \
+                   address(staged + chosen[ME])                                      \
+                 : "memory");                                                        \
+    __syncwarp();                                                                    \
+    rows[ME] = staged[ME];                                                           \
+  }
+STMATRIX(stmatrix_1, "x1.shared", "{%0}", SHARED)
+STMATRIX(stmatrix_2, "x2", "{%0, %1}", GENERIC)
+STMATRIX(stmatrix_4, "x4.shared", "{%0, %1, %2, %3}", SHARED)
+STMATRIX(stmatrix_1_trans, "x1.trans.shared", "{%0}", SHARED)
+STMATRIX(stmatrix_2_trans, "x2.trans.shared", "{%0, %1}", SHARED)
+STMATRIX(stmatrix_4_trans, "x4.trans.shared::cta", "{%0, %1, %2, %3}", SHARED)
 
 KERNEL narrowed(unsigned* out, const float* in) {
   const int i = blockIdx.x * blockDim.x + ME;

@@ -1,4 +1,4 @@
-// Each kernel makes one request of the kind in its name. A lane's offset is in bytes; -1 keeps it out.
+// Each kernel makes the requests in its name. A lane's offset is in bytes; -1 keeps it out.
 struct Offsets {
   int of[32];
 };
@@ -20,6 +20,7 @@ REQUEST(load_16, "ld.v4.u32 {r0, r1, r2, r3}, [%0]")
 REQUEST(store_4, "st.global.u32 [%0], 1")
 REQUEST(store_16, "st.global.v4.u32 [%0], {1, 2, 3, 4}")
 REQUEST(atomic_4, "red.global.add.u32 [%0], 1")
+REQUEST(bytes_and_words, "ld.global.u8 r0, [%0+1]; ld.global.u32 r1, [%0]; st.global.u8 [%0+2], r0")
 REQUEST(copy_4, "cp.async.ca.shared.global [%1], [%0], 4")
 REQUEST(copy_16, "cp.async.cg.shared.global [%1], [%0], 16")
 REQUEST(copy_odd_lanes_4_of_16, "cp.async.cg.shared.global [%1], [%0], 16, %3")

@@ -95,6 +95,8 @@ class Locator {
     std::fill_n(sizes, kLanes, bytes_);
     if (kAccess == Access::Read) activity.load_global(active, address_, sizes);
     else activity.store_global(active, address_, sizes);
+    if (kAccess != Access::Write) block_.bytes_read.add(active, address_, sizes);
+    if (kAccess != Access::Read) block_.bytes_written.add(active, address_, sizes);
   }
 
   void shared(Mask active) {
@@ -114,14 +116,24 @@ class Locator {
     if (memory.has_copies())
       for_lanes(active, [&](int lane) {
         if (const auto thread = memory.copier(address_[lane], bytes_))
-          fault(lane, CUDA_ERROR_LAUNCH_FAILED,
-                concat("thread ", to_text(block_.thread_index(*thread)),
-                       " has not waited for its cp.async to this shared memory"));
+          fault(lane, CUDA_ERROR_LAUNCH_FAILED, block_.explain_copy(*thread));
       });
+    if (kAccess != Access::Read && memory.proxy) check_wgmma_reads(*memory.proxy, active);
     point(active, reinterpret_cast<u64>(memory.at(0)));
     if (kAccess != Access::Read) memory.before_write(lowest, highest + bytes_);
     else if (memory.defer_read(warp_.index, active, address_, bytes_, lowest, highest + bytes_)) return;
     check_races(active);
+  }
+
+  void check_wgmma_reads(AsyncProxy& proxy, Mask active) {
+    for_lanes(active, [&](int lane) {
+      const u32 thread = warp_.index * kLanes + lane;
+      if (const auto reader = proxy.reader(thread, address_[lane]))
+        fault(lane, CUDA_ERROR_LAUNCH_FAILED,
+              concat("a wgmma of warpgroup ", *reader, " reads this shared memory, with no wgmma.wait_group",
+                     *reader == thread / kWarpgroupThreads ? "" : " and then __syncthreads", " since"));
+      proxy.record_write(thread, address_[lane], bytes_);
+    });
   }
 
   void check_races(Mask active) {
@@ -134,10 +146,7 @@ class Locator {
         if (value) std::memcpy(pointers_[lane], value, bytes_);  // for the next lane to be compared with
       });
     } catch (const SharedMemory::Race& race) {
-      fault(request.lane, CUDA_ERROR_LAUNCH_FAILED,
-            concat("shared-memory race with thread ", to_text(block_.thread_index(race.thread)), ", which ",
-                   race.action, " it with no ",
-                   race.thread / kLanes == warp_.index ? "__syncwarp" : "__syncthreads", " since"));
+      fault(request.lane, CUDA_ERROR_LAUNCH_FAILED, block_.explain_race(race, warp_.index));
     }
   }
 

@@ -1,4 +1,5 @@
 // Runs a grid: blocks one after another, and a block's warps in turn from barrier to barrier.
+#include <algorithm>
 #include <cfenv>
 
 #include "machine.h"
@@ -43,6 +44,7 @@ Block::Block(const Launch& launch, const GlobalMemory& global)
       last_span(program.code.size()) {
   warps.reserve(warp_count);
   for (u32 warp = 0; warp < warp_count; ++warp) warps.emplace_back(*this, warp);
+  if (program.has_wgmma) warpgroups.resize(round_up(warp_count, kWarpgroupWarps) / kWarpgroupWarps);
 }
 
 void Block::run(const Dim3& block_index) {
@@ -50,11 +52,38 @@ void Block::run(const Dim3& block_index) {
   poison(local.data(), local.size());
   shared.start_block();
   for (Warp& warp : warps) warp.start();
+  for (Warpgroup& warpgroup : warpgroups) warpgroup.start(program);
   for (bool more = true; more;) {
     more = false;
     for (Warp& warp : warps) more |= warp.run();
+    more |= release_warpgroups();
     more = more || release_barrier();
   }
+}
+
+// Runs the instruction of each warpgroup whose threads have all come to it. That orders no memory.
+bool Block::release_warpgroups() {
+  bool released = false;
+  for (u32 index = 0; program.has_wgmma && index + kWarpgroupWarps <= warp_count; index += kWarpgroupWarps) {
+    Warp *const first = &warps[index], *const end = first + kWarpgroupWarps;
+    if (first->paths.empty()) continue;
+    const u32 pc = first->paths[0].pc;
+    if (!std::all_of(first, end, [&](const Warp& warp) { return warp.waiting_at(pc) == kAllLanes; })) continue;
+    program.code[pc].run(*first, program.code[pc], kAllLanes);
+    for (Warp* warp = first; warp != end; ++warp) warp->paths.assign(1, {pc + 1, kAllLanes, Warp::Path::Ready});
+    released = true;
+  }
+  return released;
+}
+
+// Names a thread for which `warp` waits in vain.
+void Block::fault_warpgroup(const Warp& warp, u32 pc) const {
+  u32 absent = warp.index / kWarpgroupWarps * kWarpgroupThreads;
+  while (absent < threads && warps[absent / kLanes].waiting_at(pc) & lane_bit(absent % kLanes)) ++absent;
+  warp.fault(program.code[pc], first_lane(warp.waiting_at(pc)), CUDA_ERROR_LAUNCH_FAILED,
+             concat("all 128 threads of the warpgroup must take part, and ",
+                    absent < threads ? concat("thread ", to_text(thread_index(absent)), " does not arrive")
+                                     : concat("the block has only ", threads)));
 }
 
 // Called when no thread can go on. Either all have exited, or all that are left wait at one barrier.
@@ -70,6 +99,7 @@ bool Block::release_barrier() {
         warp.fault(in, lane, CUDA_ERROR_LAUNCH_FAILED,
                    concat("the mask ", Hex{warp.lanes<Mask>(in.members)[lane]},
                           " names lanes that do not arrive with the same mask"));
+      if (path.state == Warp::Path::AtWarpgroup) fault_warpgroup(warp, path.pc);
       if (!barrier) {
         barrier = &in;
         name = warp.lanes<u32>(in.operand[0])[lane];
@@ -113,6 +143,15 @@ bool Block::leads_to(u32 from_pc, u32 to_pc) {
 Dim3 Block::thread_index(u32 thread) const {
   const Dim3& size = launch.block;
   return {thread % size[0], thread / size[0] % size[1], thread / size[0] / size[1]};
+}
+
+std::string Block::explain_copy(u32 thread) const {
+  return concat("thread ", to_text(thread_index(thread)), " has not waited for its cp.async to this shared memory");
+}
+
+std::string Block::explain_race(const SharedMemory::Race& race, u32 warp) const {
+  return concat("shared-memory race with thread ", to_text(thread_index(race.thread)), ", which ", race.action,
+                " it with no ", race.thread / kLanes == warp ? "__syncwarp" : "__syncthreads", " since");
 }
 
 }  // namespace gpusim

@@ -23,6 +23,8 @@ using s64 = int64_t;
 constexpr int kLanes = 32;
 using Mask = u32;  // one bit per lane
 constexpr Mask kAllLanes = ~Mask{0};
+constexpr u32 kWarpgroupWarps = 4, kWarpgroupThreads = kWarpgroupWarps * kLanes;
+constexpr u32 kChunkBytes = 16;  // the unit in which matrices lie in shared memory
 
 inline int first_lane(Mask mask) { return __builtin_ctz(mask); }
 inline Mask lane_bit(int lane) { return Mask{1} << lane; }

@@ -15,22 +15,23 @@ const Rules& rules() {
     Rules rules;
     for (const auto add : {add_control_rules, add_move_rules, add_arithmetic_rules, add_bit_rules,
                            add_compare_rules, add_convert_rules, add_memory_rules, add_warp_rules,
-                           add_matrix_rules, add_async_rules})
+                           add_matrix_rules, add_async_rules, add_warpgroup_rules})
       add(rules);
     return rules;
   }();
   return all;
 }
 
-Tally tally_of(std::string_view opcode, bool on_floats) {
+Tally tally_of(std::string_view opcode, const Decoder& d) {
   static const Rules arithmetic = [] {
     Rules rules;
     for (const auto add : {add_arithmetic_rules, add_bit_rules, add_compare_rules, add_convert_rules})
       add(rules);
     return rules;
   }();
-  if (opcode == "mma") return Tally::Mma;
-  if (opcode == "fma" || (opcode == "mad" && on_floats)) return Tally::Fma;
+  if (opcode == "fence") return Tally::None;
+  if (opcode == "mma" || (opcode == "wgmma" && d.has("mma_async"))) return Tally::Mma;
+  if (opcode == "fma" || (opcode == "mad" && (d.has("f32") || d.has("f64")))) return Tally::Fma;
   return opcode == "selp" || arithmetic.count(opcode) ? Tally::Arithmetic : Tally::Other;
 }
 
@@ -56,6 +57,7 @@ Program Decoder::finish() && {
         in.flow = Flow::Exit;
         changed = true;
       }
+  program.register_uses.resize(program.has_wgmma ? program.code.size() : 0);
   symbols.finish();
   return std::move(program);
 }
@@ -108,12 +110,23 @@ void Decoder::translate(const ptx::Statement& statement) {
     blank_.guard_flip = statement.guard->negated ? kAllLanes : 0;
   }
   const u32 first = pc();
-  const Tally tally = tally_of(rule->first, has("f32") || has("f64"));
+  const Tally tally = tally_of(rule->first, *this);
   rule->second(*this);
   // After a call, the first instruction may be the callee's.
   if (first < pc() && program.code[first].tally == Tally::None) program.code[first].tally = tally;
   if (!modifiers_.empty()) unknown();
   for (const Instruction& in : std::exchange(after_statement_, {})) emit(nullptr, {}) = in;
+  keep_register_use(first, rule->first);
+}
+
+// A wgmma claims its registers itself, and a call has none.
+void Decoder::keep_register_use(u32 first_pc, std::string_view opcode) {
+  Program::RegisterUse use = std::exchange(use_, {});
+  if (!kernel.module.syntax().architecture_specific || first_pc == pc() || opcode == "wgmma" || opcode == "call")
+    return;
+  use.is_move = opcode == "mov";
+  program.register_uses.resize(pc());
+  program.register_uses[first_pc] = std::move(use);
 }
 
 void Decoder::unknown() const {
@@ -161,6 +174,11 @@ std::vector<ptx::Operand> Decoder::items(size_t index) const {
   return operand(index).form == Operand::List ? operand(index).items : std::vector{operand(index)};
 }
 
+s64 Decoder::count(size_t index) const {
+  if (operand(index).form != Operand::Integer || operand(index).integer < 0) unknown();
+  return operand(index).integer;
+}
+
 Register Decoder::source(const Operand& operand, Type type) {
   if (operand.form == Operand::Integer || operand.form == Operand::Real)
     return symbols.literal(type, operand.bits_as(type));
@@ -171,6 +189,7 @@ Register Decoder::source(const Operand& operand, Type type) {
     return symbols.address_of(found, type);
   }
   const Register where = found.place;
+  if (found.type.bits > 1) use_.sources.push_back(where);
   if (operand.negated) return compute(lanewise<negation>, type, {where});
   if (storage_bits(found.type) == storage_bits(type)) return where;
   if (storage_bits(found.type) != 64 || storage_bits(type) != 32) unknown();
@@ -182,6 +201,7 @@ Register Decoder::result(const Operand& operand, Type type) {
   if (operand.name == "_") return temporary(type);
   const Symbol found = symbol(operand.name);
   if (found.space != Space::Register) unknown();
+  if (found.type.bits > 1) use_.results.push_back(found.place);
   if (storage_bits(found.type) == storage_bits(type)) return found.place;
   if (storage_bits(found.type) != 64 || storage_bits(type) != 32) unknown();
   Instruction& widen = after_statement_.emplace_back(blank_);

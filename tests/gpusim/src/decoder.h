@@ -35,6 +35,7 @@ class Decoder {
   size_t operand_count() const { return statement_->operands.size(); }
   const Operand& operand(size_t index) const;
   std::vector<Operand> items(size_t index) const;  // the parts of {a, b} or a|b; else just the operand
+  s64 count(size_t index) const;                   // a constant that is not negative
   Register source(const Operand& operand, Type type);
   Register result(const Operand& operand, Type type);
   Register source(size_t index, Type type) { return source(operand(index), type); }
@@ -76,6 +77,7 @@ class Decoder {
 
   void expand(Frame& frame);
   void translate(const ptx::Statement& statement);
+  void keep_register_use(u32 first_pc, std::string_view opcode);
   void resolve(const Expansion& expansion);
   u32 pc() const { return program.code.size(); }
 
@@ -85,6 +87,7 @@ class Decoder {
   std::vector<std::string_view> modifiers_;
   Instruction blank_;  // carries the statement's guard
   std::vector<Instruction> after_statement_;
+  Program::RegisterUse use_;  // by the statement
   std::map<int, std::vector<Register>> temporaries_;  // by width
   std::map<int, size_t> temporaries_used_;
   Register carry_flag_;
@@ -102,6 +105,7 @@ void add_memory_rules(Rules&);
 void add_warp_rules(Rules&);
 void add_matrix_rules(Rules&);
 void add_async_rules(Rules&);
+void add_warpgroup_rules(Rules&);
 
 template <class T>
 bool is(ptx::Type type) {

@@ -23,6 +23,17 @@ struct FatbinEntry {
   u32 compressed_bytes;
   u32 unused[2];
   u32 architecture;
+  u32 name_offset, name_bytes;
+  u64 flags;
+
+  bool is_specific() const { return flags & 0x100000; }  // as sm_90a is
+
+  // The driver takes the entry of the highest rank. One of rank 0 does not run on this device.
+  u32 rank() const {
+    const u32 device = gpusim::architecture();
+    const bool runs = kind == Cubin || is_specific() ? architecture == device : architecture <= device;
+    return runs && !compressed_bytes ? 2 * architecture + is_specific() : 0;
+  }
 };
 
 // The `.nv.info` section of a cubin is a list of these, and of the data that follows a `Sized` one.
@@ -59,22 +70,22 @@ void read_register_counts(const char* cubin, Image& image) {
 Image read_fatbin(const char* data) {
   const auto header = read_as<FatbinHeader>(data);
   Image image;
-  u32 newest = 0;
+  u32 best_ptx = 0, best_cubin = 0;
   for (const char *at = data + header.header_bytes, *end = at + header.payload_bytes; at < end;) {
     const auto entry = read_as<FatbinEntry>(at);
     const char* payload = at + entry.header_bytes;
     if (entry.header_bytes < sizeof entry || payload > end || entry.payload_bytes > u64(end - payload))
       fail(CUDA_ERROR_INVALID_IMAGE, "the fatbin is damaged");
     at = payload + entry.payload_bytes;
-    if (entry.compressed_bytes || entry.architecture > architecture()) continue;
-    if (entry.kind == FatbinEntry::Cubin && entry.architecture == architecture()) {
+    if (entry.kind == FatbinEntry::Cubin && entry.rank() > best_cubin) {
+      best_cubin = entry.rank();
       read_register_counts(payload, image);
-    } else if (entry.kind == FatbinEntry::Ptx && entry.architecture > newest) {
-      newest = entry.architecture;
+    } else if (entry.kind == FatbinEntry::Ptx && entry.rank() > best_ptx) {
+      best_ptx = entry.rank();
       image.ptx.assign(payload, strnlen(payload, entry.payload_bytes));
     }
   }
-  if (!newest)
+  if (!best_ptx)
     fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "the fatbin has no uncompressed PTX for sm_", architecture(),
          " or older (nvcc needs --no-compress)");
   return image;

@@ -9,6 +9,7 @@
 #include "profile.h"
 #include "program.h"
 #include "shared_memory.h"
+#include "warpgroup.h"
 
 namespace gpusim {
 
@@ -33,7 +34,7 @@ struct Block;
 // but results never rest on that, because whatever needs other lanes waits for them.
 struct Warp {
   struct Path {
-    enum State { Ready, Preempted, AtCollective, AtBarrier };
+    enum State { Ready, Preempted, AtCollective, AtWarpgroup, AtBarrier };
     u32 pc;
     Mask lanes;
     State state;
@@ -49,6 +50,8 @@ struct Warp {
     return reinterpret_cast<Word*>(registers + where);
   }
   Mask& predicate(Register where) const { return *lanes<Mask>(where); }
+  Warpgroup& warpgroup() const;  // in a kernel that has wgmma
+  Mask waiting_at(u32 pc) const;  // the lanes that wait there for their warpgroup
 
   // Faults if one of the exited lanes went round the instruction instead of returning before it.
   void check_returned_early(Mask exited, const Instruction& at, const char* what) const;
@@ -63,7 +66,7 @@ struct Warp {
   AsyncCopies copies;
 
  private:
-  template <bool kCounting>
+  template <bool kWatched>
   void follow(u32 pc, Mask lanes);
   void add_path(u32 pc, Mask lanes, Path::State state = Path::Ready);
   void exit(u32 pc, Mask lanes);
@@ -82,6 +85,8 @@ struct Block {
   Activity* activity_of(const Instruction& in) { return activity.empty() ? nullptr : &activity[pc_of(in)]; }
   bool leads_to(u32 from_pc, u32 to_pc);
   Dim3 thread_index(u32 thread) const;
+  std::string explain_copy(u32 thread) const;  // which is under way
+  std::string explain_race(const SharedMemory::Race& race, u32 warp) const;
   u8* local_memory(u32 thread) { return local.data() + u64{thread} * program.local_bytes; }
 
   struct alignas(64) CacheLine {
@@ -98,10 +103,14 @@ struct Block {
   SharedMemory shared;
   std::vector<Span> last_span;     // for each instruction, the allocation that it touched last
   std::vector<Activity> activity;  // for each instruction; empty unless a profile is being taken
+  Footprint bytes_read, bytes_written;  // of global memory, by the whole launch; likewise
   std::vector<Warp> warps;
+  std::vector<Warpgroup> warpgroups;  // empty unless the kernel has wgmma
   u32 barrier_votes = 0, barrier_voters = 0;  // of the bar.red that is being released
 
  private:
+  bool release_warpgroups();
+  [[noreturn]] void fault_warpgroup(const Warp& warp, u32 pc) const;
   bool release_barrier();
 
   std::map<u32, std::vector<bool>> reachable_;

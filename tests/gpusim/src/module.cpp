@@ -36,6 +36,9 @@ u32 Kernel::max_dynamic_shared_bytes() {
 
 Module::Module(const void* image, GlobalMemory& memory, int ordinal)
     : memory_(memory), image_(read_image(image)), syntax_(ptx::parse_module(image_.ptx)) {
+  if (syntax_.architecture_specific && u32(syntax_.architecture) != architecture())
+    fail(CUDA_ERROR_INVALID_PTX, "the PTX is for sm_", syntax_.architecture, "a, and this device is sm_",
+         architecture());
   if (syntax_.architecture > architecture())
     fail(CUDA_ERROR_INVALID_PTX, "the PTX is for sm_", syntax_.architecture, ", newer than this device");
   check_toolkit(syntax_.major_version, syntax_.minor_version, !image_.registers.empty());

@@ -40,7 +40,10 @@ void start_copy(Warp& warp, const Instruction& in, Mask active) {
   u8 values[kLanes][kBytes] = {};
   for_lanes(active,
             [&](int lane) { read_source<kBytes>(warp, in, lane, sources[lane], sizes[lane], values[lane]); });
-  if (Activity* activity = warp.block.activity_of(in)) activity->load_global(active, sources, sizes);
+  if (Activity* activity = warp.block.activity_of(in)) {
+    activity->load_global(active, sources, sizes);
+    warp.block.bytes_read.add(active, sources, sizes);
+  }
 
   SharedMemory& shared = warp.block.shared;
   Pointers pointers;
@@ -61,11 +64,6 @@ void wait_group(Warp& warp, const Instruction& in, Mask active) {
 
 u32 unless_ignored(u32 size, bool ignored) { return ignored ? 0 : size; }
 
-s64 constant(const Decoder& d, size_t index) {
-  if (d.operand(index).form != ptx::Operand::Integer || d.operand(index).integer < 0) d.unknown();
-  return d.operand(index).integer;
-}
-
 // The optional fourth operand is a size, or a predicate that says to ignore the source.
 Register source_size(Decoder& d, u32 bytes) {
   const Register whole = d.symbols.literal(kB32, bytes);
@@ -78,7 +76,7 @@ Register source_size(Decoder& d, u32 bytes) {
 
 void decode_copy(Decoder& d) {
   const Address to = take_address(d, 0), from = take_address(d, 1);
-  const s64 bytes = constant(d, 2);
+  const s64 bytes = d.count(2);
   const Handler run = bytes == 4 ? start_copy<4> : bytes == 8 ? start_copy<8> : start_copy<16>;
   const bool allowed = d.take("cg") ? bytes == 16 : d.take("ca") && (bytes == 4 || bytes == 8 || bytes == 16);
   if (!allowed || to.space != Space::Shared || from.space != Space::Global || from.narrow) d.unknown();
@@ -91,7 +89,7 @@ void decode_cp(Decoder& d) {
   if (d.take("commit_group")) {
     d.emit(commit_group, {});
   } else if (d.take("wait_group")) {
-    d.emit(wait_group, {}).immediate = constant(d, 0);
+    d.emit(wait_group, {}).immediate = d.count(0);
   } else if (d.take("wait_all")) {
     d.emit(commit_group, {});
     d.emit(wait_group, {});

@@ -68,8 +68,18 @@ void decode_barrier(Decoder& d) {
   }
 }
 
-// Every access is seen at once by all threads, so a fence has nothing to do.
+void fence_async_proxy(Warp& warp, const Instruction&, Mask active) {
+  if (auto& proxy = warp.block.shared.proxy) proxy->fence(warp.index, active);
+}
+
+// Every access is seen at once by all threads, so only a fence for wgmma's view of shared memory has a job.
 void decode_fence(Decoder& d) {
+  if (d.take("proxy")) {
+    if (!d.take("async")) d.unknown();
+    d.take_any({"shared::cta", "shared::cluster"});
+    if (!d.take("global")) d.emit(fence_async_proxy, {});
+    return;
+  }
   d.take_any({"sc", "acq_rel"});
   d.take_any({"cta", "gl", "gpu", "sys"});
 }

@@ -1,36 +1,12 @@
-// mma and ldmatrix, which treat a register of a whole warp as 8 rows of 4 words: lane = 4 * row + word.
+// mma, ldmatrix and stmatrix, which treat a register of a whole warp as 8 rows of 4 words.
 #include "access.h"
 #include "address.h"
+#include "matrix_formats.h"
 
 namespace gpusim {
 namespace {
 
 using ptx::kB32;
-
-// Each format says how many numbers a word holds, and widens one of them.
-struct Tf32 {
-  static constexpr int kPerWord = 1;
-  static float widen(u32 word, int) { return bit_cast<float>(word & 0xffffe000); }
-};
-
-struct Bf16 {
-  static constexpr int kPerWord = 2;
-  static float widen(u32 word, int part) { return bit_cast<float>(word >> 16 * part << 16); }
-};
-
-struct F16 {
-  static constexpr int kPerWord = 2;
-  static float widen(u32 word, int part) {
-    const u32 bits = word >> 16 * part, size = bits & 0x7fff;
-    const u32 finite = bit_cast<u32>(bit_cast<float>(size << 13) * 0x1p112f);  // corrects the exponent's bias
-    return bit_cast<float>((bits & 0x8000) << 16 | finite | (size >= 0x7c00 ? 0x7f800000 : 0));
-  }
-};
-
-// Two rows of a register.
-using Floats = float __attribute__((vector_size(32)));
-using Picks = s32 __attribute__((vector_size(32)));
-constexpr int kVectors = kLanes / 8;
 
 template <class Format>
 [[gnu::always_inline]] inline void widen(const u32* words, int part, Floats (&out)[kVectors]) {
@@ -99,6 +75,21 @@ void load_matrices(Warp& warp, const Instruction& in, Mask) {
   }
 }
 
+// The same lanes count as the rows' writers.
+template <int kCount, bool kTransposed>
+void store_matrices(Warp& warp, const Instruction& in, Mask) {
+  u16 values[kLanes][8];
+  for (int i = 0; i < kCount; ++i) {
+    const u16* matrix = warp.lanes<u16>(in.operand[1 + i]);
+    for (int row = 0; row < 8; ++row)
+      for (int column = 0; column < 8; ++column)
+        values[8 * i + row][column] = matrix[kTransposed ? 8 * column + row : 8 * row + column];
+  }
+  Pointers rows;
+  locate<Access::Write>(warp, in, kAllLanes >> (kLanes - 8 * kCount), rows, reinterpret_cast<u8*>(values));
+  for (int row = 0; row < 8 * kCount; ++row) std::memcpy(rows[row], values[row], sizeof values[row]);
+}
+
 void require_whole_warp(Decoder& d, Instruction& in) {
   if (!d.take("sync") || !d.take("aligned")) d.unknown();
   in.flow = Flow::WholeWarp;
@@ -139,34 +130,39 @@ void decode_mma(Decoder& d) {
   require_whole_warp(d, in);
 }
 
-template <int kCount>
-Handler take_orientation(Decoder& d, size_t results) {
-  if (results != kCount) d.unknown();
+template <bool kStores, int kCount>
+Handler take_orientation(Decoder& d, size_t registers) {
+  if (registers != kCount) d.unknown();
+  if (kStores) return d.take("trans") ? store_matrices<kCount, true> : store_matrices<kCount, false>;
   return d.take("trans") ? load_matrices<kCount, true> : load_matrices<kCount, false>;
 }
 
-void decode_ldmatrix(Decoder& d) {
-  const Address address = take_address(d, 1);
+// ldmatrix has its registers first, and stmatrix its address.
+template <bool kStores>
+void decode_matrix_move(Decoder& d) {
+  const Address address = take_address(d, !kStores);
   const bool may_be_shared = address.space == ptx::Space::Shared || address.space == ptx::Space::Generic;
   if (!may_be_shared || !d.take("m8n8") || !d.take("b16")) d.unknown();
-  std::vector<Register> results;
-  for (const ptx::Operand& item : d.items(0)) results.push_back(d.result(item, kB32));
+  std::vector<Register> registers;
+  for (const ptx::Operand& item : d.items(kStores))
+    registers.push_back(kStores ? d.source(item, kB32) : d.result(item, kB32));
   const std::string_view count = d.take_any({"x1", "x2", "x4"});
   if (count.empty()) d.unknown();
-  const Handler run = count == "x1"   ? take_orientation<1>(d, results.size())
-                      : count == "x2" ? take_orientation<2>(d, results.size())
-                                      : take_orientation<4>(d, results.size());
+  const Handler run = count == "x1"   ? take_orientation<kStores, 1>(d, registers.size())
+                      : count == "x2" ? take_orientation<kStores, 2>(d, registers.size())
+                                      : take_orientation<kStores, 4>(d, registers.size());
   Address rows = address;
   if (address.space == ptx::Space::Generic)  // one that points elsewhere ends up far out of bounds
     rows = {ptx::Space::Shared, address.base, address.narrow, s64(address.offset - kSharedWindow), {}};
-  require_whole_warp(d, emit_at(d, run, rows, 16, results));
+  require_whole_warp(d, emit_at(d, run, rows, kChunkBytes, registers));
 }
 
 }  // namespace
 
 void add_matrix_rules(Rules& rules) {
   rules["mma"] = decode_mma;
-  rules["ldmatrix"] = decode_ldmatrix;
+  rules["ldmatrix"] = decode_matrix_move<false>;
+  rules["stmatrix"] = decode_matrix_move<true>;
 }
 
 }  // namespace gpusim

@@ -82,8 +82,25 @@ void Activity::add(const Activity& other) {
     this->*field += other.*field;
 }
 
+// Accesses are aligned to their width, so the bits of each lie in one word.
+void Footprint::add(Mask lanes, const u64* addresses, const u32* sizes) {
+  u64 number = ~u64{0};
+  Page* page = nullptr;
+  for_lanes(lanes, [&](int lane) {
+    const u64 address = addresses[lane];
+    if (!sizes[lane]) return;
+    if (address / kPageBytes != number) page = &pages_[number = address / kPageBytes];
+    u64& word = (*page)[address % kPageBytes / 64];
+    const u64 bits = ((u64{1} << sizes[lane]) - 1) << address % 64;
+    size_ += __builtin_popcountll(bits & ~word);
+    word |= bits;
+  });
+}
+
 void KernelProfile::add_run(Block& block) {
   ++runs;
+  bytes_read += block.bytes_read.size();
+  bytes_written += block.bytes_written.size();
   const std::vector<bool> in_main_loop = main_loops(block);
   for (size_t pc = 0; pc < block.activity.size(); ++pc) {
     Activity here = block.activity[pc];

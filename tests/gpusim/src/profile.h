@@ -1,7 +1,9 @@
 // Counts what kernels do, by warp. tests/gpusim/counting.py mirrors the layouts.
 #pragma once
 
+#include <array>
 #include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "common.h"
@@ -23,8 +25,22 @@ struct Activity {
   void add(const Activity& other);
 };
 
+// A set of bytes of global memory.
+class Footprint {
+ public:
+  void add(Mask lanes, const u64* addresses, const u32* sizes);
+  u64 size() const { return size_; }
+
+ private:
+  using Page = std::array<u64, 64>;  // a bit for each byte
+  static constexpr u64 kPageBytes = 8 * sizeof(Page);
+
+  std::unordered_map<u64, Page> pages_;
+  u64 size_ = 0;
+};
+
 struct KernelProfile {
-  u64 runs;
+  u64 runs, bytes_read, bytes_written;
   Activity total, main_loop;
 
   void add_run(Block& block);  // which has served the whole grid

@@ -17,6 +17,7 @@ using Handler = void (*)(Warp&, const Instruction&, Mask active);
 // of u32 for all narrower types. Literals and special registers live there too: handlers see nothing else.
 using Register = u32;
 constexpr Register kTrue = 0;  // the predicate that guards unguarded instructions
+constexpr u32 kRegisterBytes = kLanes * sizeof(u32);  // of a narrow one
 
 enum class Flow : u8 {
   Next,
@@ -26,6 +27,7 @@ enum class Flow : u8 {
   Collective,  // runs once every lane named in `members` is here
   SyncWarp,    // the same, but the lanes may meet at different instructions
   WholeWarp,   // a Collective of all 32 lanes
+  Warpgroup,   // runs once, on the first of four warps, when all their lanes are here
   Barrier,     // operand[0] names the barrier
 };
 
@@ -76,11 +78,18 @@ struct Program {
     std::string_view name;
     u32 address, bytes;
   };
+  struct RegisterUse {
+    std::vector<Register> sources, results;
+    bool is_move = false;
+  };
 
   std::vector<Instruction> code;
   std::vector<std::string_view> source;  // the PTX that each instruction came from
   std::vector<std::vector<u32>> jump_tables;
   std::vector<Register> long_operands;  // of instructions that have too many, each from its `target` on
+
+  bool has_wgmma = false;
+  std::vector<RegisterUse> register_uses;  // if so, those of each statement, at its first instruction
 
   u32 register_bytes = 0;
   std::vector<Literal> literals;

@@ -129,6 +129,7 @@ class Parser : Lexer {
         const std::string_view target = peek();
         if (target.substr(0, 3) != "sm_") unexpected();
         std::from_chars(target.data() + 3, target.data() + target.size(), module.architecture);
+        module.architecture_specific = target.back() == 'a';
         skip_line();
       } else if (accept(".version")) {
         std::sscanf(std::string(peek()).c_str(), "%d.%d", &module.major_version, &module.minor_version);

@@ -82,6 +82,7 @@ struct Function {
 
 struct Module {
   int architecture = 0, major_version = 0, minor_version = 0;
+  bool architecture_specific = false;  // as sm_90a is: later devices do not run it
   std::vector<Variable> variables;
   std::map<std::string_view, Function> functions;  // those with a body
 };

@@ -38,8 +38,10 @@ SharedMemory::SharedMemory(const Program& program, u32 dynamic_bytes, u32 warps)
     : variables_(program.shared_variables), cell_shift_(__builtin_ctz(program.narrowest_shared_access)) {
   if (dynamic_bytes)
     variables_.push_back({"dynamic shared memory", program.dynamic_shared_address, dynamic_bytes});
-  if (variables_.empty()) return;
-  data_.resize(variables_.back().address + variables_.back().bytes);
+  const u32 bytes = variables_.empty() ? 0 : variables_.back().address + variables_.back().bytes;
+  if (program.has_wgmma) proxy.emplace(bytes, cell_shift_, warps * kLanes);
+  if (!bytes) return;
+  data_.resize(bytes);
   variable_at_.resize(data_.size());
   for (size_t i = 0; i < variables_.size(); ++i)
     std::fill_n(&variable_at_[variables_[i].address], variables_[i].bytes, i + 1);
@@ -56,6 +58,7 @@ void SharedMemory::start_block() {
     std::fill(clocks_.begin(), clocks_.end(), WarpClock());
     now_ = 0;
   }
+  if (proxy) proxy->start_block();
   sync_block();
 }
 
@@ -64,6 +67,7 @@ void SharedMemory::sync_block() {
   deferred_.clear();
   deferred_region_.clear();
   written_.clear();
+  if (proxy) proxy->sync_block();
 }
 
 void SharedMemory::sync_warp(u32 warp, Mask lanes) {
@@ -110,6 +114,16 @@ void SharedMemory::finish_copy(const Request& by, u32 address, u32 bytes) {
   written_.add(address, address + bytes);
   for (u32 cell = address >> cell_shift_; cell < (address + bytes) >> cell_shift_; ++cell)
     join(cells_[cell].writers, by);
+  if (proxy) proxy->record_write(by.warp * kLanes + by.lane, address, bytes);
+}
+
+void SharedMemory::check_warp_read(u32 warp, u32 address, u32 bytes) const {
+  if (!written_.touches(address, address + bytes)) return;
+  for (u32 cell = address >> cell_shift_; cell < (address + bytes) >> cell_shift_; ++cell)
+    for (int lane = 0; lane < kLanes; ++lane) {
+      check(cells_[cell].writers, {warp, lane, false}, "wrote");
+      check(cells_[cell].updaters, {warp, lane, false}, "atomically updated");
+    }
 }
 
 void SharedMemory::record_deferred_reads() {

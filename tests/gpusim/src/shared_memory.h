@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "async_proxy.h"
 #include "program.h"
 
 namespace gpusim {
@@ -81,6 +82,11 @@ class SharedMemory {
       }
     }
   }
+
+  // Throws Race if an earlier write conflicts with a read by all of a warp. The read is not recorded.
+  void check_warp_read(u32 warp, u32 address, u32 bytes) const;
+
+  std::optional<AsyncProxy> proxy;  // in a kernel that has wgmma
 
  private:
   using Time = u32;  // counts synchronisations

@@ -125,9 +125,8 @@ u32 Symbols::place_shared(u32 align) {
 
 Register Symbols::new_register(ptx::Type type) {
   const auto reserve = [&](u32 bytes) { return (program_.register_bytes += bytes) - bytes; };
-  constexpr u32 kNarrow = kLanes * sizeof(u32);
-  if (type.bits > 1) return reserve(type.bits > 32 ? 2 * kNarrow : kNarrow);
-  if (next_predicate_ % kNarrow == 0) next_predicate_ = reserve(kNarrow);  // room for 32 predicates
+  if (type.bits > 1) return reserve(type.bits > 32 ? 2 * kRegisterBytes : kRegisterBytes);
+  if (next_predicate_ % kRegisterBytes == 0) next_predicate_ = reserve(kRegisterBytes);  // room for 32 predicates
   return (next_predicate_ += sizeof(Mask)) - sizeof(Mask);
 }
 

@@ -75,7 +75,7 @@ bool Warp::run() {
     if (lowest == paths.end()) break;
     const Path path = *lowest;
     paths.erase(lowest);
-    if (block.activity.empty()) follow<false>(path.pc, path.lanes);
+    if (block.activity.empty() && !block.program.has_wgmma) follow<false>(path.pc, path.lanes);
     else follow<true>(path.pc, path.lanes);
   }
   bool preempted = false;
@@ -85,6 +85,14 @@ bool Warp::run() {
       preempted = true;
     }
   return preempted;
+}
+
+Warpgroup& Warp::warpgroup() const { return block.warpgroups[index / kWarpgroupWarps]; }
+
+Mask Warp::waiting_at(u32 pc) const {
+  for (const Path& path : paths)
+    if (path.pc == pc && path.state == Path::AtWarpgroup) return path.lanes;
+  return 0;
 }
 
 void Warp::add_path(u32 pc, Mask lanes, Path::State state) {
@@ -98,7 +106,8 @@ void Warp::add_path(u32 pc, Mask lanes, Path::State state) {
 }
 
 // The interpreter's inner loop: runs one path until it splits, waits, or catches up with another.
-template <bool kCounting>
+// A watched one also counts for the profile, or checks the registers that wgmma uses.
+template <bool kWatched>
 void Warp::follow(u32 pc, Mask mask) {
   u32 next_path = ~0u;
   for (const Path& path : paths)
@@ -108,12 +117,15 @@ void Warp::follow(u32 pc, Mask mask) {
   for (int loops = 0; pc < next_path;) {
     const Instruction& in = code[pc];
     ++instructions_run;
-    if constexpr (kCounting) ++block.activity[pc].instructions;
+    if (kWatched && !block.activity.empty()) ++block.activity[pc].instructions;
     const Mask active = mask & (predicate(in.guard) ^ in.guard_flip);
     if (!active) {
       ++pc;
       continue;
     }
+    if (kWatched && block.program.has_wgmma)
+      if (const char* problem = warpgroup().check(index % kWarpgroupWarps, block.program.register_uses[pc]))
+        fault(in, first_lane(active), CUDA_ERROR_LAUNCH_FAILED, problem);
     switch (in.flow) {
       case Flow::Next:
         in.run(*this, in, active);
@@ -146,6 +158,7 @@ void Warp::follow(u32 pc, Mask mask) {
         [[fallthrough]];
       case Flow::Collective:
       case Flow::SyncWarp: meet(pc, active); break;
+      case Flow::Warpgroup: add_path(pc, active, Path::AtWarpgroup); break;
       case Flow::Barrier: add_path(pc, active, Path::AtBarrier); break;
     }
     return add_path(pc + 1, mask & ~active);
