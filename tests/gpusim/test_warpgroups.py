@@ -1,4 +1,4 @@
-"""wgmma: what it computes from each layout, the modules that may hold it, and the faults planted in its use."""
+"""wgmma: what it computes from each layout, the modules that may hold it, and faults planted in its use."""
 
 import sys
 

@@ -1,5 +1,5 @@
-// wgmma's rules. A PLANTED kernel has two warpgroups, is correct when `bug` is 0, and has one fault when it is 1.
-// Its tile holds ones, so that each wgmma adds 16 to every sum.
+// wgmma's rules. A PLANTED kernel is correct when `bug` is 0, and has one fault when it is 1.
+// It has two warpgroups. Its tile holds ones, so that each wgmma adds 16 to every sum.
 #define ME threadIdx.x
 
 // nvcc -arch=sm_90a also embeds PTX for plain sm_90, which the driver must pass over.
@@ -28,8 +28,12 @@ struct Work {
   __device__ unsigned long long descriptor(int rows = 0) const {
     return in_shared(tile + 4 * rows) >> 4 | 16ull << 32 | 3ull << 62;
   }
-  __device__ void store(int at = ME) { PTX("st.shared.v2.u32 [%0], {%1, %1};" ::"r"(in_shared(tile + at)), "r"(kOnes) : "memory"); }
-  __device__ void copy() { PTX("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(in_shared(tile + ME)), "l"(ones) : "memory"); }
+  __device__ void store(int at = ME) {
+    PTX("st.shared.v2.u32 [%0], {%1, %1};" ::"r"(in_shared(tile + at)), "r"(kOnes) : "memory");
+  }
+  __device__ void copy() {
+    PTX("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(in_shared(tile + ME)), "l"(ones) : "memory");
+  }
   __device__ void wait_for_copy() { PTX("cp.async.wait_all;" ::: "memory"); }
   __device__ void fill() { store(), proxy_fence(), __syncthreads(); }
 
@@ -39,12 +43,14 @@ struct Work {
         : "l"(descriptor()), "l"(descriptor(b_rows)));
   }
   __device__ void multiply_wider() {
-    PTX("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7}, %8, %8, 1, 1, 1, 0, 0;"
+    PTX("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7}, %8, %8, 1, 1, 1, 0, 0;"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
         : "l"(descriptor()));
   }
   __device__ void multiply_from_registers() {
-    PTX("wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%0, %1, %2, %3}, {%4, %4, %4, %4}, %5, 1, 1, 1, 0;"
+    PTX("wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 "
+        "{%0, %1, %2, %3}, {%4, %4, %4, %4}, %5, 1, 1, 1, 0;"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+r"(a)
         : "l"(descriptor()));
   }

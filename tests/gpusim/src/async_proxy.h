@@ -10,7 +10,7 @@ namespace gpusim {
 
 // A wgmma sees a write if a fence.proxy.async stands anywhere on the way from one to the other: in the writer
 // before the barrier, in all the reading warpgroup after it, or in any thread between two barriers.
-// What a wgmma reads is closed to writes until its warpgroup waits, and to others' until a barrier after that.
+// What a wgmma reads is closed to writes until its warpgroup waits, and to others' until the next barrier.
 class AsyncProxy {
  public:
   AsyncProxy(u32 bytes, int cell_shift, u32 threads);
@@ -42,7 +42,7 @@ class AsyncProxy {
   };
 
   int cell_shift_;
-  std::vector<Write> writes_;  // the latest to each cell
+  std::vector<Write> writes_;                     // the latest to each cell
   std::vector<Time> fenced_, fenced_at_barrier_;  // for each thread, the time of its latest fence
   std::vector<Warpgroup> warpgroups_;
   std::vector<u32> reads_;  // for each chunk and warpgroup, the latest wgmma to read it

@@ -68,9 +68,10 @@ bool Block::release_warpgroups() {
     Warp *const first = &warps[index], *const end = first + kWarpgroupWarps;
     if (first->paths.empty()) continue;
     const u32 pc = first->paths[0].pc;
-    if (!std::all_of(first, end, [&](const Warp& warp) { return warp.waiting_at(pc) == kAllLanes; })) continue;
+    if (std::any_of(first, end, [&](const Warp& warp) { return warp.waiting_at(pc) != kAllLanes; })) continue;
     program.code[pc].run(*first, program.code[pc], kAllLanes);
-    for (Warp* warp = first; warp != end; ++warp) warp->paths.assign(1, {pc + 1, kAllLanes, Warp::Path::Ready});
+    for (Warp* warp = first; warp != end; ++warp)
+      warp->paths.assign(1, {pc + 1, kAllLanes, Warp::Path::Ready});
     released = true;
   }
   return released;
@@ -146,12 +147,14 @@ Dim3 Block::thread_index(u32 thread) const {
 }
 
 std::string Block::explain_copy(u32 thread) const {
-  return concat("thread ", to_text(thread_index(thread)), " has not waited for its cp.async to this shared memory");
+  return concat("thread ", to_text(thread_index(thread)),
+                " has not waited for its cp.async to this shared memory");
 }
 
 std::string Block::explain_race(const SharedMemory::Race& race, u32 warp) const {
-  return concat("shared-memory race with thread ", to_text(thread_index(race.thread)), ", which ", race.action,
-                " it with no ", race.thread / kLanes == warp ? "__syncwarp" : "__syncthreads", " since");
+  return concat("shared-memory race with thread ", to_text(thread_index(race.thread)), ", which ",
+                race.action, " it with no ", race.thread / kLanes == warp ? "__syncwarp" : "__syncthreads",
+                " since");
 }
 
 }  // namespace gpusim

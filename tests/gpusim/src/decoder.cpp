@@ -122,8 +122,8 @@ void Decoder::translate(const ptx::Statement& statement) {
 // A wgmma claims its registers itself, and a call has none.
 void Decoder::keep_register_use(u32 first_pc, std::string_view opcode) {
   Program::RegisterUse use = std::exchange(use_, {});
-  if (!kernel.module.syntax().architecture_specific || first_pc == pc() || opcode == "wgmma" || opcode == "call")
-    return;
+  const bool may_have_wgmma = kernel.module.syntax().architecture_specific;
+  if (!may_have_wgmma || first_pc == pc() || opcode == "wgmma" || opcode == "call") return;
   use.is_move = opcode == "mov";
   program.register_uses.resize(pc());
   program.register_uses[first_pc] = std::move(use);

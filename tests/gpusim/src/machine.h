@@ -50,7 +50,7 @@ struct Warp {
     return reinterpret_cast<Word*>(registers + where);
   }
   Mask& predicate(Register where) const { return *lanes<Mask>(where); }
-  Warpgroup& warpgroup() const;  // in a kernel that has wgmma
+  Warpgroup& warpgroup() const;   // in a kernel that has wgmma
   Mask waiting_at(u32 pc) const;  // the lanes that wait there for their warpgroup
 
   // Faults if one of the exited lanes went round the instruction instead of returning before it.
@@ -103,7 +103,7 @@ struct Block {
   SharedMemory shared;
   std::vector<Span> last_span;     // for each instruction, the allocation that it touched last
   std::vector<Activity> activity;  // for each instruction; empty unless a profile is being taken
-  Footprint bytes_read, bytes_written;  // of global memory, by the whole launch; likewise
+  Footprint bytes_read, bytes_written;  // by the whole launch, if a profile is being taken
   std::vector<Warp> warps;
   std::vector<Warpgroup> warpgroups;  // empty unless the kernel has wgmma
   u32 barrier_votes = 0, barrier_voters = 0;  // of the bar.red that is being released

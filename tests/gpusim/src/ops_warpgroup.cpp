@@ -97,7 +97,7 @@ class Product {
           read(descriptor.k_major(mn, chunk), mn, &out[chunk * kPerChunk][mn], kMostColumns);
   }
 
-  // Every warp reads all of B, and only its own rows of A.
+  // A warp reads its own rows of A. All read B, and two of them are enough to find a race with any writer.
   void check_chunk(char name, u32 address, u32 mn) {
     const Warp* reader = &warps_[name == 'A' ? mn / kWarpRows : 0];
     const auto fault = [&](CUresult code, const std::string& problem) {
@@ -111,7 +111,7 @@ class Product {
       fault(CUDA_ERROR_LAUNCH_FAILED, block.explain_copy(*thread));
     try {
       shared_.check_warp_read(reader->index, address, kChunkBytes);
-      if (name == 'B') shared_.check_warp_read((++reader)->index, address, kChunkBytes);  // a second is enough
+      if (name == 'B') shared_.check_warp_read((++reader)->index, address, kChunkBytes);
     } catch (const SharedMemory::Race& race) {
       fault(CUDA_ERROR_LAUNCH_FAILED, block.explain_race(race, reader->index));
     }
@@ -129,9 +129,11 @@ class Product {
     for (u32 j = 0; j < form_.columns / 8u; ++j)
       for (u32 k = 0; k < kDepth; ++k)
         for (int p = 0; p < 2; ++p)
-          right[j][k][p] = __builtin_shuffle(read_as<Floats>(&b[k][8 * j]), Picks{0, 2, 4, 6, 0, 2, 4, 6} + p);
+          right[j][k][p] =
+              __builtin_shuffle(read_as<Floats>(&b[k][8 * j]), Picks{0, 2, 4, 6, 0, 2, 4, 6} + p);
 
     for (u32 row = 0; row < kRows; row += 8) {
+      const Warp& warp = warps_[row / kWarpRows];
       Floats left[kDepth][kVectors];
       for (u32 k = 0; k < kDepth; ++k) {
         const Floats rows = read_as<Floats>(&a[k][row]) * (form_.negated ? -1.0f : 1.0f);
@@ -145,7 +147,7 @@ class Product {
           for (int v = 0; v < kVectors; ++v)
             for (int p = 0; p < 2; ++p) sums[p][v] += left[k][v] * right[j][k][p];
         for (int p = 0; p < 2; ++p) {
-          Floats* d = warps_[row / kWarpRows].template lanes<Floats>(accumulators_[4 * j + row / 8 % 2 * 2 + p]);
+          Floats* d = warp.lanes<Floats>(accumulators_[4 * j + row / 8 % 2 * 2 + p]);
           for (int v = 0; v < kVectors; ++v) d[v] = accumulates ? sums[p][v] + d[v] : sums[p][v];
         }
       }
@@ -198,7 +200,8 @@ void decode_product(Decoder& d) {
   if (d.operand_count() != next || d.items(1).size() != (form.a_in_registers ? 4 : 1)) d.unknown();
 
   Register a[4] = {};
-  for (size_t i = 0; i < d.items(1).size(); ++i) a[i] = d.source(d.items(1)[i], form.a_in_registers ? kB32 : kB64);
+  for (size_t i = 0; i < d.items(1).size(); ++i)
+    a[i] = d.source(d.items(1)[i], form.a_in_registers ? kB32 : kB64);
   const u32 first = d.program.long_operands.size();
   for (const ptx::Operand& item : d.items(0)) d.program.long_operands.push_back(d.result(item, ptx::kF32));
   const Handler run = wide ? multiply<Tf32> : format == "bf16" ? multiply<Bf16> : multiply<F16>;

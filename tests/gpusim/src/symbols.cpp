@@ -126,7 +126,7 @@ u32 Symbols::place_shared(u32 align) {
 Register Symbols::new_register(ptx::Type type) {
   const auto reserve = [&](u32 bytes) { return (program_.register_bytes += bytes) - bytes; };
   if (type.bits > 1) return reserve(type.bits > 32 ? 2 * kRegisterBytes : kRegisterBytes);
-  if (next_predicate_ % kRegisterBytes == 0) next_predicate_ = reserve(kRegisterBytes);  // room for 32 predicates
+  if (next_predicate_ % kRegisterBytes == 0) next_predicate_ = reserve(kRegisterBytes);  // for 32 of them
   return (next_predicate_ += sizeof(Mask)) - sizeof(Mask);
 }
 

@@ -5,7 +5,8 @@
 namespace gpusim {
 namespace {
 
-constexpr const char* kAccumulating = "no wgmma.wait_group has covered the wgmma that accumulates in this register";
+constexpr const char* kAccumulating =
+    "no wgmma.wait_group has covered the wgmma that accumulates in this register";
 constexpr const char* kFeeding = "no wgmma.wait_group has covered the wgmma that reads A from this register";
 
 }  // namespace
