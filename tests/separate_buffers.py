@@ -56,5 +56,5 @@ def separate_buffers(monkeypatch):
         monkeypatch.setattr(module, "Launcher", SeparateLauncher)
     for module in (planner, measurement):
         monkeypatch.setattr(module, "encode", encode_apart)
-    monkeypatch.setattr(executable, "_MOST_PINNED", 0)  # so arguments and results come from the pool,
+    monkeypatch.setattr(executable, "MOST_PINNED", 0)  # so arguments and results come from the pool,
     monkeypatch.setattr(memory, "_rounded", lambda nbytes: max(1, nbytes))  # which adds no slack

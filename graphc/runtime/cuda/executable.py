@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc.graph.shared import SharedVariable, Storage, concurrent_reads, dense
+from graphc.graph.shared import SharedVariable, Storage, concurrent_reads
 from graphc.graph.types import itemsize
 from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.launcher import Launcher
 from graphc.runtime.cuda.memory import Allocation, MemoryPool, Reserve
+from graphc.runtime.cuda.pinning import MOST_PINNED, PIECE, pin
 from graphc.runtime.cuda.replay import Replays
 from graphc.runtime.cuda.spares import Spares, StateBuffers
 from graphc.runtime.executable import (
@@ -34,8 +35,6 @@ from graphc.runtime.executable import (
 )
 from graphc.runtime.program import STATUS, STATUS_BYTES, Program
 
-_MOST_PINNED = 2**28  # bytes of one array. Pinned memory is scarce, so a larger one is copied the slow way.
-_PIECE = 2**21  # bytes that start on their way while the next are being pinned
 _MOST_RECORDED = 50_000  # launches; a very long loop would make a huge graph
 
 
@@ -78,10 +77,10 @@ class _Transfers:
         self.size = 0
         on_host = (n for n in program.inputs if not isinstance(given[n], Storage))
         # These two go by the position among the call's values.
-        self.arguments = {n: self._place(given[n].nbytes) for n in on_host if given[n].nbytes <= _MOST_PINNED}
+        self.arguments = {n: self._place(given[n].nbytes) for n in on_host if given[n].nbytes <= MOST_PINNED}
         self.resident = [n for n in program.inputs if n not in self.arguments]
         self.status = self._place(STATUS_BYTES * _status_words(program))
-        self.results = {n: self._place(size) for n, size in enumerate(result_bytes) if size <= _MOST_PINNED}
+        self.results = {n: self._place(size) for n, size in enumerate(result_bytes) if size <= MOST_PINNED}
 
     def _place(self, nbytes: int) -> int:
         offset, self.size = self.size, self.size + -(-nbytes // ALIGNMENT) * ALIGNMENT
@@ -281,21 +280,18 @@ class CudaRunner:
     def _upload(self, given: Sequence[Any], transfers: _Transfers) -> None:
         pinned, sent = self._gpu.workspace.pinned, 0
         for number, offset in transfers.arguments.items():
-            if (x := given[number]).nbytes <= _PIECE:
+            if (x := given[number]).nbytes <= PIECE:  # the small ones travel together
                 np.ndarray(x.shape, x.dtype, pinned, offset)[...] = x
-                continue
-            data = dense(x).reshape(-1).view("uint8")
-            for start in range(0, data.size, _PIECE):
-                piece = data[start : start + _PIECE]
-                pinned[offset + start : (stop := offset + start + piece.size)] = piece
-                sent = self._send(sent, stop) if stop - sent >= _PIECE else sent
+            else:
+                self._send(sent, offset)
+                pin(x, pinned, offset, self._send)
+                sent = offset + x.nbytes
         self._send(sent, transfers.status)
 
-    def _send(self, start: int, stop: int) -> int:
+    def _send(self, start: int, stop: int) -> None:
         if stop > start:
             workspace = self._gpu.workspace
             self._gpu.driver.memcpy_htod_async(workspace.address + start, workspace.pinned[start:stop])
-        return stop
 
     def _resident(self, value: Value) -> CudaArray:
         gpu = self._gpu

@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.runtime.cuda import executable
+from graphc.runtime.cuda import executable, pinning
 from tests import gpusim
 from tests.gpu_support import normal
 from tests.models import reader, reader_batch
@@ -123,8 +123,9 @@ def test_functions_and_threads_share_the_workspace_while_it_grows():
 
 @pytest.mark.cuda
 def test_arguments_go_in_pieces_or_past_pinned_memory_if_they_are_large(rng, monkeypatch):
-    monkeypatch.setattr(executable, "_PIECE", 1000)
-    monkeypatch.setattr(executable, "_MOST_PINNED", 20_000)
+    for module in (executable, pinning):
+        monkeypatch.setattr(module, "PIECE", 1000)
+    monkeypatch.setattr(executable, "MOST_PINNED", 20_000)
     a, b, c = T.fmatrix("a"), T.fmatrix("b"), T.bscalar("c")
     f = graphc.function([a, c, b], [a + c, b - c, c], device="cuda")
     for _ in range(3):
