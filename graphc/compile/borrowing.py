@@ -33,10 +33,12 @@ def borrowed(array: ForeignArray, dtype: str) -> Value:
     assert device and device.gpu
     gpu, width = device.gpu, itemsize(array.dtype)
     before_our_work(gpu, [array.stream or 0])
-    if array.dtype == dtype and dense_order(array.shape, array.strides, width) == tuple(
-        range(len(array.shape))
-    ):
-        return Storage(BorrowedArray(gpu, array.shape, dtype, array.address, array.owner), gpu.name)
+    if dense_order(array.shape, array.strides, width) == tuple(range(len(array.shape))):
+        own = Storage(BorrowedArray(gpu, array.shape, array.dtype, array.address, array.owner), gpu.name)
+        if array.dtype == dtype:
+            return own
+        region = _converting(array.dtype, dtype, len(array.shape), gpu.name)
+        return region.run({region.leaves[0]: own}, device)[0]
 
     steps = [step // width for step in array.strides] if array.strides else concrete(strides(array.shape))
     reaches = [(size - 1) * step for size, step in zip(array.shape, steps, strict=True)]
@@ -46,6 +48,13 @@ def borrowed(array: ForeignArray, dtype: str) -> Value:
     numbers = (np.array(n, "int64") for n in (before, *array.shape, *steps))
     values: Values = dict(zip(leaves, [Storage(memory, gpu.name), *numbers], strict=True))
     return region.run(values, device)[0]
+
+
+@cache
+@suspended()
+def _converting(source: str, target: str, ndim: int, gpu: str) -> Region:
+    """Each GPU has plans of its own."""
+    return Region([cast(TensorType(source, [False] * ndim)("argument"), target)])
 
 
 @cache
