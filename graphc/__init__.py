@@ -39,6 +39,7 @@ from graphc.graph.errors import (
 from graphc.graph.shared import SharedVariable, shared
 from graphc.graph.variable import Variable
 from graphc.inspect import debugprint
+from graphc.prefetching import prefetch
 from graphc.reports.plan import Plan
 from graphc.rewrite.traced import rule
 from graphc.settings import config
@@ -111,6 +112,7 @@ __all__ = [
     "map",
     "nn",
     "optim",
+    "prefetch",
     "printing",
     "recompute",
     "reduce",

@@ -63,7 +63,7 @@ class DomainError(GraphError, ValueError):
 
 
 class OutOfMemoryError(GraphError, MemoryError):
-    """A plan does not fit on its device."""
+    """A plan, or a prefetched batch, does not fit on its device."""
 
 
 class LinAlgError(GraphError, np.linalg.LinAlgError):

@@ -34,6 +34,19 @@ class CudaArray:
     def nbytes(self) -> int:
         return math.prod(self.shape) * itemsize(self.dtype)
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
+
     def fill_from(self, other: CudaArray) -> CudaArray:
         if self.nbytes:
             self.gpu.driver.memcpy_dtod_async(self.address, other.address, self.nbytes)

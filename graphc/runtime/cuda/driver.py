@@ -13,6 +13,7 @@ from graphc.graph.errors import DeviceError
 from graphc.toolchain.toolkit import Version
 
 PLAIN_SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked
+NON_BLOCKING = 1  # a stream's flag: it does not synchronise with the default stream
 _MOST_DYNAMIC_SHARED_BYTES = 8  # a function's attribute
 _OUT_OF_MEMORY = 2
 _FAULTS = {700, 702, 710, *range(714, 720)}  # of a kernel, after which the context refuses all work

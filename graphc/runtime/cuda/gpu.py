@@ -1,4 +1,4 @@
-"""One GPU, through PyCUDA: its primary context, modules and memory. All work is on the default stream."""
+"""One GPU, through PyCUDA: its primary context, modules and memory. Kernels run on the default stream."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
 from graphc.graph.errors import DeviceError
-from graphc.runtime.cuda.driver import CudaModule, Graph, call, driver_version
+from graphc.runtime.cuda.driver import NON_BLOCKING, CudaModule, Graph, call, driver_version
 from graphc.runtime.cuda.lifetimes import ExitGuard, Keeper, never_destroy
 from graphc.runtime.cuda.memory import MemoryPool, Workspace
 from graphc.toolchain.cuda_compiler import NO_NVCC, compile_image, find_nvcc
@@ -78,20 +78,27 @@ class Gpu:
             advice = f"; {_FORKED}" if "initialization error" in str(error) else ""
             raise DeviceError(f"the driver found no usable GPU ({error}){advice}") from None
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
         """Threads take turns here, as their work would on the GPU anyway."""
+        return self._entered(self._lock)
+
+    def alongside(self, lock: threading.RLock) -> AbstractContextManager[None]:
+        """Current without a turn, for work on a non-blocking stream. It must neither allocate nor free.
+
+        `lock` needs an `ExitGuard`, and its holder must not ask for a turn.
+        """
+        return self._entered(lock)
+
+    @contextmanager
+    def _entered(self, lock: threading.RLock) -> Iterator[None]:
         if os.getpid() != self._process:
             raise DeviceError(_FORKED)
-        with self._lock:
+        with lock:
             try:
                 try:
                     self._context.push()  # inside, since Ctrl-C is raised as a call returns
-                    while self.retired:
-                        self.retired.pop().close()
-                    if count := len(self.given_back):
-                        self.driver.Context.synchronize()  # since that stream may be gone by now
-                        del self.given_back[:count]
+                    if lock is self._lock and (self.retired or self.given_back):
+                        self._tidy()
                     yield
                 finally:
                     self._context.pop()
@@ -100,6 +107,13 @@ class Gpu:
             except self.driver.Error as error:
                 raise DeviceError(f"{self.name}: {error}") from None
 
+    def _tidy(self) -> None:
+        while self.retired:
+            self.retired.pop().close()
+        if count := len(self.given_back):
+            self.driver.Context.synchronize()  # since that stream may be gone by now
+            del self.given_back[:count]
+
     def wait(self) -> None:
         """For the default stream. A wait for the context would spoil a graph that others are recording."""
         call("cuStreamSynchronize", None)
@@ -107,7 +121,7 @@ class Gpu:
     @cached_property
     def recorder(self) -> Any:
         """A stream to record graphs on. It does not block, so others may use the default stream meanwhile."""
-        return self.driver.Stream(flags=1)
+        return self.driver.Stream(NON_BLOCKING)
 
     def compiled(self, source: str) -> bytes:
         return compile_image(self.nvcc, source, self.architecture)

@@ -11,8 +11,10 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+_Key = TypeVar("_Key")
 
 
 def never_destroy(value: object) -> None:
@@ -20,11 +22,16 @@ def never_destroy(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
-def _references(values: dict[Hashable, Any], key: Hashable) -> int:
+def _references(values: Mapping[_Key, Any], key: _Key) -> int:
     return sys.getrefcount(values[key])
 
 
 _ALONE = _references({0: object()}, 0)
+
+
+def in_use(values: Mapping[_Key, Any]) -> list[_Key]:
+    """The keys of the values that something else refers to as well."""
+    return [key for key in values if _references(values, key) > _ALONE]
 
 
 class Keeper(dict[Hashable, Any]):

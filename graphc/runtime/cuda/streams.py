@@ -1,4 +1,4 @@
-"""Ordering graphc's work, which is all on the default stream, with that on other libraries' streams."""
+"""Ordering graphc's kernels, which are all on the default stream, with work on other streams."""
 
 from __future__ import annotations
 

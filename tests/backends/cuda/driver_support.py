@@ -5,6 +5,7 @@ import numpy as np
 import graphc
 import graphc.tensor as T
 from graphc.backends.devices import choose
+from graphc.runtime.cuda.launcher import Launcher
 from tests.support import run_python
 
 ONES = np.ones(4, "float32")
@@ -44,6 +45,18 @@ def assert_quiet(done, printed):
 
 def the_gpu():
     return choose("cuda").device.gpu
+
+
+def meddle(monkeypatch, action):
+    """Have `action` follow the launches of each recording."""
+    launch = Launcher.__call__
+
+    def meddled(self, tables, script, bases, stream):
+        launch(self, tables, script, bases, stream)
+        if stream:
+            action()
+
+    monkeypatch.setattr(Launcher, "__call__", meddled)
 
 
 class Probe(graphc.Op):

@@ -14,9 +14,8 @@ import graphc.tensor as T
 from graphc.backends.cuda import generator
 from graphc.backends.cuda.tiles import tiles
 from graphc.runtime.cuda import driver, memory
-from graphc.runtime.cuda.launcher import Launcher
 from tests import gpusim
-from tests.backends.cuda.driver_support import ONES, Probe, counter, the_gpu
+from tests.backends.cuda.driver_support import ONES, Probe, counter, meddle, the_gpu
 from tests.support import assert_matches
 
 
@@ -79,18 +78,6 @@ def test_ctc_labels_on_both_sides_of_48_kb_of_shared_memory(rng, past):
 
 
 # Recording
-
-
-def meddle(monkeypatch, action):
-    """Have `action` follow the launches of each recording."""
-    launch = Launcher.__call__
-
-    def meddled(self, tables, script, bases, stream):
-        launch(self, tables, script, bases, stream)
-        if stream:
-            action()
-
-    monkeypatch.setattr(Launcher, "__call__", meddled)
 
 
 def assert_replays(f):
