@@ -15,10 +15,10 @@ from pathlib import Path
 from benchmarks import machine, report
 from benchmarks.agreement import TOLERANCES
 from benchmarks.measure import CONTENDERS, LEAST_STEPS, measure, takes_part
-from benchmarks.rows import GPU_BATCHES, ROWS
+from benchmarks.rows import CPU_BATCHES, GPU_BATCHES
 from examples.read_digits import positive
 
-_BATCHES = {"cpu": {name: row.batch for name, row in ROWS.items()}, "cuda": GPU_BATCHES}
+_BATCHES = {"cpu": CPU_BATCHES, "cuda": GPU_BATCHES}
 _PRECISIONS = {"cpu": ["float32"], "cuda": list(TOLERANCES)}
 _LIMITS = {"cpu": 240, "cuda": 900}
 
@@ -72,7 +72,7 @@ def _run(name, precision, args):
     batch, found = args.batch or _BATCHES[args.device][name], {}
     if (saved := args.saved.get(precision, {}).get(name)) and saved["batch"] == batch:
         found = {who: {**result, "reused": True} for who, result in saved["by"].items() if who != "graphc"}
-    label = f"{precision:<10}{name:<20}" if args.device == "cuda" else f"{name:<20}"
+    label = f"{precision:<16}{name:<20}" if args.device == "cuda" else f"{name:<20}"
     for who in args.only or (["graphc"] if args.peers else CONTENDERS[args.device]):
         if takes_part(who, name):
             limit = min(args.limit, max(round(args.deadline - time.monotonic(), 0), 0))

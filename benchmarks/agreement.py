@@ -6,6 +6,7 @@ import numpy as np
 # rounding tips a few rectifiers and maxima the other way, and each of those changes a whole term.
 # Two ways of rounding moved ResNet-18's early gradients by up to 0.19 in TF32, and 0.46 in bfloat16.
 TOLERANCES = {"float32": (1e-4, 2e-2), "tf32": (1e-2, 0.3), "bfloat16": (2e-2, 0.7)}
+TOLERANCES |= {"mixed_bfloat16": TOLERANCES["bfloat16"], "mixed_float16": TOLERANCES["tf32"]}  # as many bits
 _LENGTH = 127  # a prime, so that it falls in step with no axis
 
 

@@ -8,9 +8,10 @@ from benchmarks.measure import CONTENDERS
 from benchmarks.rows import ROWS
 
 _GPU_NOTES = """
-Inputs start on the GPU, and every step brings its loss to the host. Eager is the fastest of the PyTorch
-columns, which have cuDNN's benchmark mode on. torch.compile uses CUDA graphs, but not for an LSTM or CTC's
-recursion, which it leaves to eager. PyTorch's bfloat16 is autocast.
+Inputs start on the GPU, unless a row is fed from the host, and every step brings its loss to the host.
+Eager is the fastest of the PyTorch columns, which have cuDNN's benchmark mode on. torch.compile uses CUDA
+graphs, but not for an LSTM or CTC's recursion, which it leaves to eager. PyTorch's half precisions are
+autocast, with a GradScaler for float16.
 Memory is what the process holds on the card above an empty context; PyTorch's is its leanest eager column's.
 Compile time is graphc's, with tuning, from an empty cache."""
 

@@ -1,7 +1,7 @@
 """What is timed. Every process builds a row from the same seed, so all have the same weights and inputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -13,6 +13,7 @@ from graphc import nn
 from graphc.nn import models
 
 RATES = {"sgd": 0.01, "adam": 0.003}
+_FED_BATCHES = 4  # a large batch has left the host's caches before its next turn
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Work:
     step: Literal["forward", "gradient", "sgd", "adam"]
     inputs: tuple[np.ndarray, ...]
     labels: np.ndarray | None = None  # a vector is for cross-entropy, and a matrix, padded with -1, for CTC
+    feed: tuple[tuple[np.ndarray, ...], ...] = ()  # batches that the steps take from the host, in turn
+
+    @property
+    def arguments(self):
+        return *self.inputs, *([] if self.labels is None else [self.labels])
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,19 @@ class Row:
     batch: int
     build: Callable[[int, np.random.Generator], Work]
     has_images: bool = True
+    is_fed: bool = False  # from the host; its inputs are images, and its labels classes
 
     def work(self, batch=None):
         nn.manual_seed(0)
-        return self.build(batch or self.batch, np.random.default_rng(1))
+        work = self.build(batch or self.batch, rng := np.random.default_rng(1))
+        if not self.is_fed:
+            return work
+        images, labels = work.arguments
+        others = [
+            (rng.standard_normal(images.shape, "float32"), rng.permutation(labels))
+            for _ in range(_FED_BATCHES - 1)
+        ]
+        return replace(work, feed=(work.arguments, *others))
 
 
 def _forward(model, shape, rng):
@@ -106,6 +121,10 @@ def _train(name, kind, batch, group="convnets"):
     return Row(f"{name}, SGD step", group, batch, partial(_convnet_training, kind))
 
 
+def fed(row):
+    return replace(row, title=f"{row.title}, fed from the host", group="fed", is_fed=True)
+
+
 ROWS = {
     "lenet-train": _train("LeNet", models.LeNet, 64),
     "overfeat-train": _train("OverFeat-fast", models.OverFeat, 8),
@@ -141,8 +160,10 @@ ROWS = {
         "Causal transformer, forward", "inference", 1, partial(_transformer_forward, *_CAUSAL), False
     ),
 }
+CPU_BATCHES = {name: row.batch for name, row in ROWS.items()}
+ROWS |= {"alexnet-fed": fed(ROWS["alexnet-train"]), "resnet-fed": fed(ROWS["resnet-train"])}
 
 # The rows that run on a GPU, and their batches there. The first four are those of convnet-benchmarks.
 GPU_BATCHES = {"overfeat-train": 128, "alexnet-train": 128, "googlenet-train": 128, "vgg-train": 64}
-GPU_BATCHES |= {"resnet-train": 64}
+GPU_BATCHES |= {"resnet-train": 128, "alexnet-fed": 128, "resnet-fed": 128}
 GPU_BATCHES |= {name: ROWS[name].batch for name in ("lenet-train", "lstm", "ctc-small", "ctc-large")}

@@ -1,6 +1,7 @@
 """A row in graphc."""
 
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def compiled(name, batch=None, **options):
 class Contender:
     def __init__(self, work, device="cpu", precision="float32"):
         parameters = work.model.parameters()
-        self.arguments = [*work.inputs, *([] if work.labels is None else [work.labels])]
+        self.arguments = work.arguments
         self._inputs = [T.TensorType(x.dtype, (False,) * x.ndim)() for x in self.arguments]
         y, labels, updates = work.model(*self._inputs[: len(work.inputs)]), self._inputs[-1], []
         if work.labels is not None:
@@ -40,13 +41,14 @@ class Contender:
         options = {"device": device}
         if device == "cuda":
             upload = graphc.function(self._inputs, self._inputs, device=device, keep_on_device=True)
-            self.arguments = upload(*self.arguments)
+            self.arguments = self.arguments if work.feed else upload(*self.arguments)
             options |= {"precision": precision, "keep_on_device": work.step == "gradient"}
         self._compile = partial(graphc.function, self._inputs, outputs, updates=updates, **options)
         self.function = self._compile()
+        self._batches = graphc.prefetch(cycle(work.feed), device) if work.feed else None
 
     def step(self):
-        return self.function(*self.arguments)
+        return self.function(*(next(self._batches) if self._batches else self.arguments))
 
     def fetch(self, output):
         return np.asarray(output)

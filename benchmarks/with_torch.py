@@ -1,6 +1,8 @@
 """A row in PyTorch, eager or compiled."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import cycle
 
 import torch
 import torch._dynamo  # optimisers import it late, and it would then count as the step's memory
@@ -10,6 +12,9 @@ from benchmarks import networks
 from benchmarks.rows import RATES
 from benchmarks.translate import taken, translate
 from graphc import nn
+
+_AUTOCAST = {"bfloat16": torch.bfloat16, "mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
+_LOSS_SCALE = 2.0**10  # as graphc's starts; the default of 2^16 may skip the step that is compared
 
 
 class _Formula(torch.nn.Module):
@@ -28,6 +33,37 @@ class _Formula(torch.nn.Module):
 def _attention(heads, causal, x):
     q, k, v = x.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     return F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2).flatten(2)
+
+
+class _Feed:
+    """A thread pins the batches, as a DataLoader's does, and the next one is copied on a side stream.
+
+    On the CPU, which only tests use, streams do nothing and no memory is pinned.
+    """
+
+    def __init__(self, batches, device, layout):
+        self._batches, self._device, self._layout = cycle(batches), device, layout
+        self._streams = getattr(torch, device)
+        self._side, self._pinner = self._streams.Stream(), ThreadPoolExecutor(1)
+        self._pinned = [self._pinner.submit(self._pin) for _ in range(2)]
+        self.upload_next()
+
+    def _pin(self):
+        tensors = map(torch.from_numpy, next(self._batches))
+        return [x.pin_memory() if self._device == "cuda" else x for x in tensors]
+
+    def upload_next(self):
+        pinned = self._pinned.pop(0).result()
+        self._pinned.append(self._pinner.submit(self._pin))
+        with self._streams.stream(self._side):
+            images, labels = (x.to(self._device, non_blocking=True) for x in pinned)
+            self._uploaded = images.contiguous(memory_format=self._layout), labels
+
+    def take(self):
+        (stream := self._streams.current_stream()).wait_stream(self._side)
+        for x in self._uploaded if self._device == "cuda" else ():
+            x.record_stream(stream)
+        return self._uploaded
 
 
 class Contender:
@@ -50,36 +86,50 @@ class Contender:
         # `to` is for batch norm's counter, which starts on the host, where no CUDA graph could update it.
         self.model = translate(work.model, self).to(device).train(work.step != "forward")
         self._parameters = list(self.model.parameters())
-        self._inputs = [self._tensor(x) for x in work.inputs]
+        self._feed = _Feed(work.feed, device, self._layout) if work.feed else None
+        self._inputs = [] if work.feed else [self._tensor(x) for x in work.inputs]
         if work.labels is not None:
             self._labels = torch.tensor(work.labels, dtype=torch.int64, device=device)
             # PyTorch reads CTC's lengths on the host, and would have to wait for a GPU's.
             self._lengths = (work.labels >= 0).sum(1).tolist() if work.labels.ndim == 2 else None
             if cudnn_ctc:  # it calls cuDNN only for labels that are end to end, in int32
                 self._labels = torch.tensor(work.labels[work.labels >= 0], dtype=torch.int32)
-        if work.step == "adam":
-            self._adam = torch.optim.Adam(self._parameters, RATES["adam"], fused=True)
+        self._optimiser, is_scaled = None, precision == "mixed_float16"
+        if work.step == "adam" or (work.step == "sgd" and is_scaled):
+            kind = torch.optim.Adam if work.step == "adam" else torch.optim.SGD
+            # A fused one skips a step that overflowed without making the host wait.
+            self._optimiser = kind(self._parameters, RATES[work.step], fused=True)
+            self._scaler = torch.amp.GradScaler(device, _LOSS_SCALE, enabled=is_scaled)
         self._run = self.model if work.step == "forward" else self._loss
         if compile:
             torch._inductor.config.freezing = work.step == "forward"  # lets it pack and fold the weights
             self._run = torch.compile(self._run, mode="reduce-overhead" if cuda_graphs else None)
-        if cuda_graphs:
+        if cuda_graphs and not work.feed:
             for tensor in (*self._inputs, self._labels):  # or each step would copy it into the graph's memory
                 torch._dynamo.mark_static_address(tensor)
-        if precision == "bfloat16":
-            self._run = torch.autocast(device, torch.bfloat16)(self._run)
+        if precision in _AUTOCAST:
+            self._run = torch.autocast(device, _AUTOCAST[precision])(self._run)
         torch.set_grad_enabled(work.step != "forward")
 
     def step(self):
+        if not self._feed:
+            return self._step()
+        *self._inputs, self._labels = self._feed.take()
+        outputs = self._step()
+        self._feed.upload_next()  # once the step is queued, so that a wait for the pinning overlaps it
+        return outputs
+
+    def _step(self):
         if self._cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
         y = self._run(*self._inputs)
         if self._work.step == "forward":
             return [y]
-        if self._work.step == "adam":
-            y.backward()
-            self._adam.step()
-            self._adam.zero_grad()
+        if self._optimiser:
+            self._scaler.scale(y).backward()
+            self._scaler.step(self._optimiser)
+            self._scaler.update()
+            self._optimiser.zero_grad()
             return [y.detach()]
         gradients = torch.autograd.grad(y, self._parameters)
         if self._work.step == "gradient":

@@ -35,9 +35,9 @@ SANITIZER_SHARE = 0.2
 LEAST_SHARE_SECONDS = 60  # or a short run would start every part, and finish a test of none
 FIRST_ROWS = {
     "lenet-train": "float32",
-    "alexnet-train": "tf32",
+    "alexnet-fed": "tf32",
     "ctc-small": "float32",
-    "resnet-train": "tf32",
+    "resnet-train": "mixed_bfloat16",
     "lstm": "float32",
 }
 ON_HARDWARE = "cuda and not simulated"

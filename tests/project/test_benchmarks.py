@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import cuda_call, fresh, gpt, reader, report, with_torch
-from benchmarks.agreement import disagreements, evidence, sketch
+from benchmarks import cuda_call, fresh, gpt, reader, report, with_graphc, with_torch
+from benchmarks.agreement import TOLERANCES, disagreements, evidence, sketch
 from benchmarks.measure import CONTENDERS, first_step, measure
-from benchmarks.rows import ROWS
+from benchmarks.rows import CPU_BATCHES, GPU_BATCHES, ROWS, Row, Work, fed
+from graphc import nn
 from tests import gpusim
+from tests.hardware.runs import FIRST_ROWS
 from tests.support import ROOT, run_python
 
 
@@ -76,13 +78,39 @@ def test_a_method_that_the_tuner_drops_is_a_fault(monkeypatch):
 
 def test_pytorch_keeps_to_the_precision(by_pytorch):
     found = {}
-    for precision in ("tf32", "bfloat16", "float32"):
+    for precision in ("tf32", "bfloat16", "mixed_bfloat16", "mixed_float16", "float32"):
         found[precision] = by_pytorch("lenet-train", "torch-last", precision)
         assert (
             torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == (precision == "tf32")
         )
+    assert found["mixed_bfloat16"] == found["bfloat16"]
+    assert found["mixed_float16"] not in (found["tf32"], found["bfloat16"])
     assert disagreements(found["bfloat16"], found["float32"])  # the tolerances are the second's
-    assert not disagreements(found["float32"], found["bfloat16"])
+    for precision in ("bfloat16", "mixed_float16"):
+        assert not disagreements(found["float32"], found[precision])
+
+
+def _tiny(batch, rng):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(12, 3))
+    return Work(model, "sgd", (rng.standard_normal((batch, 2, 2, 3), "float32"),), np.arange(batch) % 3)
+
+
+@pytest.mark.cuda
+def test_a_fed_row_gives_each_step_the_next_batch_from_the_host(by_pytorch):
+    row = fed(Row("Tiny", "others", 5, _tiny))
+    ours = with_graphc.Contender(row.work(), "cuda")
+    theirs = with_torch.Contender(row.work(), channels_last=True)
+    plain = with_graphc.Contender(work := row.work(), "numpy").function
+    expected = [plain(*batch)[0] for batch in 2 * work.feed]
+    assert len({images.tobytes() for images, _ in work.feed}) == len(work.feed) > 2
+    for contender in (ours, theirs):
+        np.testing.assert_allclose([contender.fetch(contender.step()[0]) for _ in expected], expected, 1e-5)
+
+
+def test_the_first_run_has_a_fed_row_and_the_cpu_has_none():
+    assert FIRST_ROWS.keys() <= GPU_BATCHES.keys() and set(FIRST_ROWS.values()) <= TOLERANCES.keys()
+    assert any(ROWS[name].is_fed for name in FIRST_ROWS)
+    assert not any(ROWS[name].is_fed for name in CPU_BATCHES)
 
 
 def test_labels_packed_for_cudnn_give_the_same_step(by_pytorch):
