@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections import namedtuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -64,7 +65,13 @@ def test_arrays_of_any_layout_and_dtype_arrive(place, rng, tmp_path):
     x = rng.normal(0, 50, (5, 4, 3))
     np.save(tmp_path / "x.npy", x)
     layouts = [x.T, x[::-2, :, 1], np.broadcast_to(x[0, 0], (7, 3)), x[:0], x[0, 0, 0, ...], x.astype(">f4")]
-    dtypes = [x > 0, x.astype("int8")[0, 0], x.astype("float16"), x.astype("int64")]
+    dtypes = [
+        x > 0,
+        x.astype("int8")[0, 0],
+        x.astype("float16"),
+        x.astype(ml_dtypes.bfloat16).T,
+        x.astype("int64"),
+    ]
     batch = [*layouts, *dtypes, np.load(tmp_path / "x.npy", "r")[1:3]]
     (got,) = graphc.prefetch([batch], place)
     for moved, given in zip(got, batch, strict=True):
