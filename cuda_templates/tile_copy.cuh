@@ -24,12 +24,12 @@ INLINE void close_copies() {
 }
 
 // Wait until all but the latest PENDING groups have arrived, for the whole block.
-// wgmma reads through another path to shared memory, for which they need a fence.
-template <int PENDING, bool FOR_WGMMA = false>
+// Hopper's warpgroups read through another path to shared memory, for which they need a fence.
+template <int PENDING, bool FOR_WARPGROUPS = false>
 INLINE void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-  if constexpr (FOR_WGMMA) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  if constexpr (FOR_WARPGROUPS) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
   __syncthreads();
 }
@@ -45,7 +45,7 @@ struct Stage {
   char* cells;
 
   // Each line's chunks are permuted, so that the lines which are read together lie in different banks.
-  // Long lines of halves are cut into panels of 128 bytes, which is the layout that wgmma's descriptors name.
+  // Long lines of halves are cut into panels of 128 bytes, which is the layout that warpgroups' descriptors name.
   static METHOD u32 offset(u32 line, u32 chunk) {
     const u32 swizzle = !ALONG_DEPTH && VECTOR == 4 ? line % 4 * 2 : CHUNKS == 4 ? line / 2 % 4 : line % 8;
     return ((chunk / PANEL * LINES + line) * PANEL + (chunk % PANEL ^ swizzle)) * 16;

@@ -5,10 +5,13 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.backends.cuda import generator
 from graphc.backends.cuda.libraries import ConvDescriptor
+from graphc.backends.cuda.tile_core import on_the_core
+from graphc.backends.cuda.tiles import WARPGROUP_TILES, tiles
 from graphc.backends.devices import choose
 
-PRECISIONS = ["float32", "tf32", "bfloat16"]
+PRECISIONS = ["float32", "tf32", "bfloat16", "mixed_float16"]
 
 
 def architecture():
@@ -18,18 +21,35 @@ def architecture():
 
 def in_effect(precision):
     """What this GPU makes of a precision."""
-    return precision if architecture() >= 80 else "float32"
+    return precision.removeprefix("mixed_") if architecture() >= 80 else "float32"
 
 
 def need(precision):
     """For a test of what only the tensor cores do."""
-    if in_effect(precision) != precision:
+    if precision != "float32" == in_effect(precision):
         pytest.skip(f"{precision} needs sm_80")
+
+
+def need_warpgroups():
+    if architecture() != 90:
+        pytest.skip("wgmma needs sm_90")
+
+
+def all_tiles(precision):
+    """The rule's, and then wgmma's."""
+    return (*tiles(precision), *(WARPGROUP_TILES if precision != "float32" else ()))
+
+
+def force(monkeypatch, tile):
+    """Every product takes this tile, if it can."""
+    monkeypatch.setattr(
+        generator, "on_the_core", lambda product: on_the_core(product, tile) or on_the_core(product)
+    )
 
 
 def rounded(x, precision):
     """float32 values as a product of this precision sees them."""
-    if (precision := in_effect(precision).removeprefix("mixed_")) == "float32":
+    if (precision := in_effect(precision)) == "float32":
         return x.astype("float64")
     if precision == "float16":
         return x.astype("float16").astype("float64")

@@ -7,21 +7,23 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from time import monotonic
 
 import numpy as np
 
 from graphc.activity import activity
+from graphc.backends.cuda.architectures import has_warpgroups
 from graphc.backends.cuda.generator import CudaGenerator
 from graphc.backends.cuda.libraries import Libraries, Routine
 from graphc.backends.cuda.library_calls import LibraryForm, library_epilogue, library_forms
 from graphc.backends.cuda.measurement import Measurement
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.tile_core import on_the_core
-from graphc.backends.cuda.tiles import ranked, tiles
+from graphc.backends.cuda.tiles import WARPGROUP_TILES, BlockTile, ranked, tiles
 from graphc.graph.errors import CompileError, GraphError
 from graphc.graph.sizes import Family
-from graphc.graph.types import Array
+from graphc.graph.types import HALVES, Array
 from graphc.plan.kernels import Kernel
 from graphc.plan.problems import Method
 from graphc.plan.target import Target
@@ -31,7 +33,7 @@ from graphc.toolchain import cache
 
 PLAIN = "the plain template"
 _LEAST_WORK = 2**20  # multiply-adds, below which any method takes about as long as its launch
-_TILES = 4
+_TILES, _WARPGROUP_TILES = 3, 3
 # The largest error, as a share of the result's typical size. Each is several times that precision's own
 # rounding; float32's is below TF32's rounding, so a library cannot win by using that unasked.
 _TOLERANCES = {"float32": 2e-4, "tf32": 1.5e-2, "float16": 1.5e-2, "bfloat16": 5e-2}
@@ -45,13 +47,15 @@ class LostNaN(Disagreement):
     pass
 
 
-def check(got: Array, expected: Array, precision: str) -> None:
+def check(got: Array, expected: Array, precision: str, dtype: str = "float32") -> None:
+    """`dtype` is the one that the results were stored in. A half may have been rounded the other way."""
     finite = np.isfinite(expected)
     if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
         raise LostNaN("it loses a NaN or an infinity that the plain template gives")
     got, expected = (got, expected) if finite.all() else (got[finite], expected[finite])
     scale = float(np.sqrt(np.square(expected).sum(dtype="float64") / max(1, expected.size)))
-    if not (error := float(np.abs(got - expected).max(initial=0))) <= _TOLERANCES[precision] * scale:
+    errors = np.abs(got - expected) - (np.abs(expected) / 2**7 if dtype in HALVES else 0)
+    if not (error := float(errors.max(initial=0))) <= _TOLERANCES[precision] * scale:
         raise Disagreement(
             f"it differs from the plain template by {error:.3g}, in values of about {scale:.3g}"
         )
@@ -62,6 +66,14 @@ def check_nans(got: Array, expected: Array) -> None:
         raise LostNaN("it loses a NaN that is in its inputs")
     if (got & ~expected).any():
         raise Disagreement("it spreads a NaN to results that do not depend on it")
+
+
+def _warpgroup_tiles(product: Product) -> Sequence[BlockTile]:
+    return (
+        WARPGROUP_TILES
+        if has_warpgroups(product.target.architecture) and product.precision != "float32"
+        else ()
+    )
 
 
 class Autotuner:
@@ -75,8 +87,8 @@ class Autotuner:
 
     def key(self, product: Product) -> tuple[str, ...]:
         fused = library_epilogue(product.problem)
-        epilogue = f"bias {bool(fused.bias)}" if fused else "general"
-        return (*self.machine(), CudaGenerator.fingerprint(), product.geometry, epilogue)
+        epilogue = f"{fused.result.dtype}, bias {bool(fused.bias)}" if fused else "general"
+        return (*self.machine(), CudaGenerator.fingerprint(), product.kind, epilogue)
 
     def remembered(self, key: Sequence[str]) -> str | None:
         entry = cache.find(".choice", key)
@@ -86,22 +98,22 @@ class Autotuner:
         """None if the method is no longer to be had."""
         if method == PLAIN:
             return product.plainly(" (tuned)")
-        for tile in tiles(product.precision):
+        for tile in (*tiles(product.precision), *_warpgroup_tiles(product)):
             if tile.name(product.precision) == method:
                 return on_the_core(product, tile, " (tuned)")
         found = (pair for pair in self._routines(product) if pair[0].name(pair[1]) == method)
         return next((form.kernels(routine, " (tuned)") for form, routine in found), None)
 
-    def tune(
-        self, products: dict[tuple[str, ...], Product], target: Target, family: Family, seconds: float
-    ) -> bool:
-        """The largest first, while time remains. Says whether any choice was made."""
+    def tune(self, choices: Choices, target: Target, family: Family, seconds: float) -> bool:
+        """The kinds with the most work first, while time remains. Says whether any choice was made."""
         deadline, chosen = monotonic() + seconds, False
-        for number, (key, product) in enumerate(sorted(products.items(), key=lambda pair: -pair[1].work), 1):
+        kinds = sorted(choices.open.items(), key=lambda pair: -sum(product.work for product in pair[1]))
+        for number, (key, products) in enumerate(kinds, 1):
+            product = max(products, key=lambda each: each.work)
             if monotonic() >= deadline:
                 break
             try:
-                with activity("tune", f"tuning product {number} of {len(products)}"), self._gpu.current():
+                with activity("tune", f"tuning product {number} of {len(kinds)}"), self._gpu.current():
                     winner = self._quickest(
                         Measurement(self._gpu, self.libraries, product, target, family), product
                     )
@@ -110,6 +122,8 @@ class Autotuner:
             if winner:
                 cache.cached(".choice", key, winner.encode)
                 chosen = True
+        if kinds and seconds:
+            cache.cached(".choice", choices.whole(seconds), lambda: b"tuned")
         if chosen:
             with self._gpu.current():
                 self._gpu.pool.release()
@@ -134,7 +148,7 @@ class Autotuner:
         for method in sorted(times, key=times.__getitem__):
             with self._dropping(method, given):
                 if method != PLAIN:
-                    check(bench.result(*built(method)), expected, given.precision)
+                    check(bench.result(*built(method)), expected, given.precision, bench.dtype)
                     check_nans(bench.nans(*built(method)), nans)
                 return method
         return None
@@ -142,9 +156,11 @@ class Autotuner:
     def _candidates(self, bench: Measurement) -> Iterator[Method]:
         product = bench.product()
         yield Method(PLAIN, product.plainly)
-        for tile in ranked(
-            product.contractions[0], product.precision, self._gpu.processors, self._gpu.shared_bytes
-        )[:_TILES]:
+        order = partial(
+            ranked, product.contractions[0], product.precision, self._gpu.processors, self._gpu.shared_bytes
+        )
+        wgmma = order(among)[:_WARPGROUP_TILES] if (among := _warpgroup_tiles(product)) else []
+        for tile in (*order()[:_TILES], *wgmma):
             yield Method(tile.name(product.precision), partial(on_the_core, bench.product(), tile))
         for form, routine in self._routines(product):
             if form.name(routine) not in self._barred:
@@ -173,12 +189,22 @@ class Choices:
 
     def __init__(self, autotuner: Autotuner) -> None:
         self._autotuner = autotuner
-        self.open: dict[tuple[str, ...], Product] = {}
+        self._keys: set[tuple[str, ...]] = set()
+        self.open: dict[tuple[str, ...], list[Product]] = {}
 
     def __call__(self, product: Product) -> Method | None:
         if product.work < _LEAST_WORK:
             return None
-        if method := self._autotuner.remembered(key := self._autotuner.key(product)):
+        self._keys.add(key := self._autotuner.key(product))
+        if method := self._autotuner.remembered(key):
             return Method(method, partial(self._autotuner.lowered, product, method))
-        self.open.setdefault(key, product)
+        self.open.setdefault(key, []).append(product)
         return None
+
+    def whole(self, seconds: float) -> list[str]:
+        """The key under which the cache notes that these products have had that much time."""
+        return [str(seconds), *chain(*sorted(self._keys))]
+
+    def are_final(self, seconds: float) -> bool:
+        """What the budget did not reach stays with the rule, or each new process would spend it again."""
+        return not self.open or bool(self._autotuner.remembered(self.whole(seconds)))

@@ -43,9 +43,10 @@ class CudaDevice(Device):
         if (seconds := self.target.flags.tune_seconds) is None:
             return build(CudaGenerator(self.target)), True
         planned = build(CudaGenerator(self.target, choices := Choices(self.autotuner)))
-        if tune and self.gpu.nvcc and self.autotuner.tune(choices.open, self.target, planned.family, seconds):
+        is_due = tune and self.gpu.nvcc and not choices.are_final(seconds)
+        if is_due and self.autotuner.tune(choices, self.target, planned.family, seconds):
             planned = build(CudaGenerator(self.target, choices := Choices(self.autotuner)))
-        return planned, not choices.open
+        return planned, choices.are_final(seconds)
 
     def load(self, program: Program, caller: Caller) -> CudaExecutable:
         gpu = self.gpu

@@ -57,6 +57,7 @@ class Measurement:
         problem = given.problem
         fused = library_epilogue(problem)
         self._epilogue = fused or BiasEpilogue(Buffer(problem.dtype, product(problem.shape)), None)
+        self.dtype = self._epilogue.result.dtype
 
         def stand_in(at: Position, value: Expr) -> list[Store]:
             # Adding zero keeps a library from taking over this epilogue, as it could not take the real one.

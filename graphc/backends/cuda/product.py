@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from graphc.backends.cuda.architectures import has_tensor_cores
+from graphc.backends.cuda.tiles import ranked
 from graphc.backends.cuda.vectors import bare_load
 from graphc.graph.sizes import Shape, Size, equal, product, typical
 from graphc.graph.types import HALVES
@@ -61,10 +62,20 @@ class Product:
 
     @cached_property
     def geometry(self) -> str:
-        """All that decides which method is quickest. A size that varies is a star."""
+        """For a message. A size that varies is a star."""
+        return self._described(str)
 
+    @cached_property
+    def kind(self) -> str:
+        """What products that suit the same method have in common: all but their sizes, and roughly those."""
+        window = self.problem.kernel if isinstance(self.problem, ConvProblem) else ()
+        tile = ranked(self.contractions[0], self.precision, self.target.processors)[0]
+        facts = tuple(map(typical, window)), tile.name(self.precision), 4 ** (self.work.bit_length() // 2)
+        return f"{self._described(lambda size: 'n')}, {facts}"
+
+    def _described(self, fixed: Callable[[int], str]) -> str:
         def described(shape: Shape, order: Sequence[int]) -> str:
-            sizes = ", ".join(str(n) if isinstance(n, int) else "*" for n in shape)
+            sizes = ", ".join(fixed(n) if isinstance(n, int) else "*" for n in shape)
             return f"({sizes}) in order {list(order)}"
 
         problem = self.problem

@@ -83,7 +83,7 @@ class Vectors:
     def of(
         cls, axis: Axis, stores: Sequence[Store], values: Sequence[Expr] = (), loop: Sequence[Axis] = ()
     ) -> Vectors | None:
-        """`values` are wanted too. Inside a `loop`, what stays the same through it is left to be read singly."""
+        """`values` are wanted too. What stays the same through a `loop` is left to be read singly."""
         items = walk([*stores, *values])
         if not is_multiple(axis.extent, 4) or len(items) > _LONGEST:
             return None

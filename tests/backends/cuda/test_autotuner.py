@@ -11,7 +11,16 @@ from graphc.backends.cuda import autotuner, measurement
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.devices import choose
 from tests.backends.cuda.gpu_routines import FAULTS, Routine
-from tests.gpu_support import assert_exact_sums, in_effect, methods, normal, rounded, three_passes, variables
+from tests.gpu_support import (
+    assert_exact_sums,
+    in_effect,
+    methods,
+    need_warpgroups,
+    normal,
+    rounded,
+    three_passes,
+    variables,
+)
 from tests.support import assert_matches
 
 pytestmark = pytest.mark.cuda
@@ -39,6 +48,7 @@ def tuning(monkeypatch, request):
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
     monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
     monkeypatch.setattr(autotuner, "_TILES", 0)
+    monkeypatch.setattr(autotuner, "_WARPGROUP_TILES", 0)
     monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", set())
     monkeypatch.setattr(measurement, "seconds", tuning.seconds)
     monkeypatch.setattr(Libraries, "routines", lambda self, problem: tuning.routines(problem))
@@ -159,6 +169,35 @@ def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng
     f = graphc.function(inputs, [a.dot(a), b.dot(b)], device="cuda")
     assert_matches(f(*values)[1], values[1] @ values[1])
     assert methods(f.latest_plan()) == ["the plain template", "the plain template (tuned)"]
+    assert_matches(f.copy()(*values)[0], values[0] @ values[0])
+    assert tuning.timed == 1  # the budget is spent once, and not in each process
+    monkeypatch.setattr(graphc.config, "tune_seconds", 5)
+    monkeypatch.setattr(autotuner, "monotonic", lambda: 0)
+    (f := f.copy())(*values)
+    assert tuning.timed == 2 and methods(f.latest_plan()) == ["the plain template (tuned)"] * 2
+
+
+def test_products_of_one_kind_share_a_contest(rng, tuning):
+    a, b = inputs = variables(values := normal(rng, (24, 24), (28, 28)))
+    f = graphc.function(inputs, [a.dot(a), b.dot(b), b.dot(b.T)], device="cuda")
+    assert_matches(f(*values)[0], values[0] @ values[0])
+    assert tuning.timed == 2 and methods(f.latest_plan()) == ["the plain template (tuned)"] * 3
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_wgmma_wins_only_after_its_result_is_checked(rng, tuning, monkeypatch, recwarn, is_right):
+    need_warpgroups()
+    monkeypatch.setattr(autotuner, "_WARPGROUP_TILES", 1)
+    if not is_right:  # as if the card read a descriptor in another way
+        gpu, compiled = choose("cuda").device.gpu, choose("cuda").device.gpu.compiled
+        monkeypatch.setattr(
+            gpu, "compiled", lambda source: compiled(source.replace("1ull << 62", "2ull << 62"))
+        )
+    f = layer(values := normal(rng, (70, 72), (72, 40), (40,)), "bfloat16")
+    assert "wgmma" not in f.plan(*values).source + f.plan(*values, target="sm_90a").source
+    assert_exact_sums(f(*values), expected_of(values, "bfloat16"))
+    assert ("wgmma tiles" in methods(f.latest_plan())[0]) == is_right
+    assert any("wgmma" in str(w.message) and "differs" in str(w.message) for w in recwarn) != is_right
 
 
 @pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.sweep)])

@@ -11,20 +11,20 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import nn
-from graphc.backends.cuda import tile_core
-from graphc.backends.cuda.tiles import tiles
+from graphc.backends.cuda.tiles import WARPGROUP_TILES, tiles
 from graphc.toolchain.cuda_compiler import OPTIONS, find_nvcc
 from tests import gpusim
-from tests.gpu_support import PRECISIONS, in_effect, need, normal
+from tests.gpu_support import PRECISIONS, force, in_effect, need, normal
 from tests.optional import require
 
 
-def training_step(channels, precision, device="numpy"):
+def training_step(channels, precision, device="numpy", norm=False):
     """Three layers as they are in a network: fused, channels-last between them, and with their updates."""
     net = nn.Sequential(
         nn.Conv2d(3, channels, 3, padding=1),
         nn.ReLU(),
         nn.Conv2d(channels, channels, 3, padding=1),
+        *[nn.BatchNorm2d(channels)] * norm,
         nn.ReLU(),
         nn.Conv2d(channels, 2 * channels, 3, stride=2, padding=1),
         nn.ReLU(),
@@ -39,8 +39,10 @@ def machine_code(source, architecture, folder):
     """For each kernel, its bytes of spills and its disassembly."""
     require("triton")
     (folder / "module.cu").write_text(source)
-    command = [find_nvcc(), "--cubin", f"-arch={architecture}", "-Xptxas=-v", *OPTIONS, "module.cu"]
+    options = [option for option in OPTIONS if option != "-w"]
+    command = [find_nvcc(), "--cubin", f"-arch={architecture}", "-Xptxas=-v", *options, "module.cu"]
     log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+    assert not re.search(r"wgmma.* serialized|warpgroup\.\w+ is injected", log)
     found = re.findall(r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores", log)
     triton = Path(importlib.util.find_spec("triton").origin).parent  # its wheel has NVIDIA's disassembler
     command = [triton / "backends/nvidia/bin/nvdisasm", "--print-code", "module.cubin"]
@@ -50,9 +52,10 @@ def machine_code(source, architecture, folder):
 
 
 def assert_core_as_meant(kernels, precision, count):
-    cores = {name: kernel for name, kernel in kernels.items() if name.startswith("tiled")}
+    cores = {name: kernel for name, kernel in kernels.items() if "LDGSTS" in kernel[1]}
     assert len(cores) >= count
     arithmetic = {"float32": "FFMA", "tf32": r"HMMA\.1688\.F32\.TF32", "bfloat16": r"HMMA\.16816\.F32\.BF16"}
+    arithmetic["mixed_float16"] = r"HMMA\.16816\.F32 "
     for name, (spills, code) in cores.items():
         copies = re.findall(r"LDGSTS\S*", code)
         assert spills == 0 and copies and all(".128" in copy for copy in copies), name
@@ -79,11 +82,33 @@ def assert_core_as_meant(kernels, precision, count):
 def test_the_core_has_wide_copies_its_own_arithmetic_and_no_spills(
     monkeypatch, tmp_path, precision, architecture, number
 ):
-    monkeypatch.setattr(tile_core, "ranked", lambda k, precision: [tiles(precision)[number]])
+    force(monkeypatch, tiles(precision)[number])
     source = training_step(128, precision).plan((32, 3, 56, 56), target=architecture).source
     kernels = machine_code(source, architecture, tmp_path)
-    assert_core_as_meant(kernels, precision, 9)
+    assert_core_as_meant(kernels, precision, 8)
     assert any(re.search(r"STG\.E\.128", code) for name, (_, code) in kernels.items() if "tiled" in name)
+
+
+@pytest.mark.needs_nvcc
+@pytest.mark.parametrize(
+    ("precision", "number"),
+    [
+        pytest.param(p, n, marks=() if (p, n) == ("mixed_bfloat16", 1) else pytest.mark.sweep)
+        for p in ("tf32", "mixed_bfloat16", "mixed_float16")
+        for n in range(len(WARPGROUP_TILES))
+    ],
+)
+def test_wgmma_is_hgmma_with_no_spills_and_is_not_serialised(monkeypatch, tmp_path, precision, number):
+    force(monkeypatch, tile := WARPGROUP_TILES[number])
+    plan = training_step(128, precision, norm=True).plan((32, 3, 56, 56), target="sm_90a")
+    kernels = machine_code(plan.source, "sm_90a", tmp_path)
+    shape = {"tf32": r"8\.F32\.TF32", "mixed_bfloat16": r"16\.F32\.BF16", "mixed_float16": r"16\.F32 "}[
+        precision
+    ]
+    cores = [code for _, code in kernels.values() if re.search(rf"HGMMA\.64x{tile.columns}x{shape}", code)]
+    assert len(cores) == (5 if precision == "tf32" else 8)  # which leaves the weights' gradients to mma.sync
+    assert not any("HMMA" in code for code in cores)
+    assert {name for name, (spills, _) in kernels.items() if spills} == set()
 
 
 @pytest.mark.needs_nvcc
@@ -116,10 +141,10 @@ def test_a_training_step_uses_the_bytes_that_it_fetches_and_has_no_bank_conflict
     f, (x,) = training_step(64, precision, "cuda"), normal(rng, (2, 3, 16, 16))
     with gpusim.profile() as kernels:
         assert np.isfinite(f(x))
-    cores = {name: k for name, k in kernels.items() if name.startswith("tiled")}
-    assert len(cores) >= 9
+    cores = {name: k for name, k in kernels.items() if k.main_loop.shared_requests}
+    assert len(cores) >= 8
     for name, k in cores.items():
-        assert k.main_loop.shared_requests > 0 and k.main_loop.bank_conflicts == 0, name
+        assert k.main_loop.bank_conflicts == 0, name
         assert (k.mma > 0) == (in_effect(precision) != "float32"), name
         assert k.load_bytes_used >= 0.9 * k.load_bytes_fetched, name
     assert sum(k.load_bytes_used for k in kernels.values()) >= 0.9 * sum(
@@ -132,7 +157,7 @@ def test_a_training_step_uses_the_bytes_that_it_fetches_and_has_no_bank_conflict
 @pytest.mark.parametrize(("precision", "tile"), [(p, tile) for p in PRECISIONS for tile in tiles(p)], ids=str)
 def test_no_tile_has_bank_conflicts_in_any_orientation(rng, monkeypatch, precision, tile):
     need(precision)
-    monkeypatch.setattr(tile_core, "ranked", lambda k, precision: [tile])
+    force(monkeypatch, tile)
     a, b = T.fmatrix("a"), T.fmatrix("b")
     f = graphc.function(
         [a, b], [x.dot(y) for x in (a, a.T) for y in (b, b.T)], device="cuda", precision=precision

@@ -7,14 +7,21 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import product, tile_core
-from graphc.backends.cuda.tiles import tiles
+from graphc.backends.cuda import product, recurrence
+from graphc.backends.cuda.tiles import WARPGROUP_TILES, tiles
+from graphc.graph.types import numpy_dtype
+from graphc.tensor.signal.pool import pool_2d
 from tests.gpu_support import (
     PRECISIONS,
+    all_tiles,
     assert_exact_sums,
+    by_numpy,
+    convolution,
+    force,
     in_effect,
     methods,
     need,
+    need_warpgroups,
     normal,
     rounded,
     three_passes,
@@ -34,22 +41,23 @@ def small_products_too(monkeypatch):
     monkeypatch.setattr(product, "_LEAST_WORK", 0)
 
 
-def force(monkeypatch, tile):
-    monkeypatch.setattr(tile_core, "ranked", lambda k, precision: [tile])
-
-
 @pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("precision", "number"),
     sampled(
-        [(precision, number) for precision in PRECISIONS for number in range(len(tiles(precision)))],
-        lambda precision, number: (precision, number) in (("float32", 0), ("tf32", 7), ("bfloat16", 1)),
+        [(precision, number) for precision in PRECISIONS for number in range(len(all_tiles(precision)))],
+        lambda precision, number: (
+            (precision, number)
+            in (("float32", 0), ("tf32", 7), ("bfloat16", 1), ("tf32", 11), ("bfloat16", 9))
+        ),
     ),
 )
 def test_every_tile_below_at_and_past_its_edges(rng, monkeypatch, precision, number):
     need(precision)
-    force(monkeypatch, tile := tiles(precision)[number])
-    stage = tile.depth(precision)
+    force(monkeypatch, tile := all_tiles(precision)[number])
+    if tile.warpgroups:
+        need_warpgroups()
+    stage = tile.depth(in_effect(precision))
     sizes = [
         (tile.rows - 1, tile.columns - 3, stage - 1),
         (tile.rows, tile.columns, stage * tile.stages),
@@ -66,7 +74,7 @@ def test_every_tile_below_at_and_past_its_edges(rng, monkeypatch, precision, num
     f = graphc.function(inputs, outputs, device="cuda", precision=precision)
     for case, (got, (a, b)) in enumerate(zip(f(*values), pairs, strict=True)):
         assert_exact_sums(got, rounded(a, precision) @ rounded(b, precision), case)
-    assert methods(f.latest_plan()) == [f"{precision} {tile.name(precision)}"] * 12
+    assert methods(f.latest_plan()) == [f"{in_effect(precision)} {tile.name(in_effect(precision))}"] * 12
 
 
 # images, filters, settings
@@ -86,7 +94,7 @@ LAYERS = {
     ("name", "precision"),
     sampled(
         [(name, precision) for name in LAYERS for precision in PRECISIONS],
-        lambda name, precision: list(LAYERS).index(name) % 3 == PRECISIONS.index(precision),
+        lambda name, precision: list(LAYERS).index(name) % 4 == PRECISIONS.index(precision),
     ),
 )
 def test_all_three_passes_of_a_convolution(rng, name, precision):
@@ -96,6 +104,71 @@ def test_all_three_passes_of_a_convolution(rng, name, precision):
     for number, (got, expected) in enumerate(zip(f(*values), oracle(precision), strict=True)):
         assert_exact_sums(got, expected, number)
     assert [method.split()[0] for method in methods(f.latest_plan())] == [in_effect(precision)] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "number"),
+    sampled(
+        [(name, p, (n + k) % 5) for n, name in enumerate(LAYERS) for k, p in enumerate(PRECISIONS[1:])],
+        lambda name, precision, _: (name, precision) in (("odd groups", "tf32"), ("first", "mixed_float16")),
+    ),
+)
+def test_all_three_passes_by_wgmma(rng, monkeypatch, name, precision, number):
+    need_warpgroups()
+    force(monkeypatch, WARPGROUP_TILES[number])
+    images, filters, settings = LAYERS[name]
+    inputs, outputs, values, oracle = three_passes(rng, images, filters, **settings)
+    f = graphc.function(inputs, outputs, device="cuda", precision=precision)
+    for case, (got, expected) in enumerate(zip(f(*values), oracle(precision), strict=True)):
+        assert_exact_sums(got, expected, case)
+    assert sum("wgmma" in method for method in methods(f.latest_plan())) == 3 - (precision == "tf32")
+
+
+@pytest.mark.parametrize("warpgroups", [False, True])
+def test_epilogues_that_round_pool_and_sum(rng, monkeypatch, warpgroups):
+    """Small integers, so every sum is exact and the only rounding is that of the stored maps."""
+    need("bfloat16")
+    if warpgroups:
+        need_warpgroups()
+        force(monkeypatch, WARPGROUP_TILES[3])
+    shapes = (3, 16, 10, 10), (72, 16, 3, 3), (8, 72, 1, 1)
+    x, w, v = inputs = variables(
+        values := [rng.integers(-9, 10, shape).astype("float32") for shape in shapes]
+    )
+    maps = T.nnet.conv2d(x, w, filter_flip=False)
+    pooled = pool_2d(T.nnet.conv2d(x, w, filter_dilation=(2, 2), filter_flip=False), (2, 2), True)
+    outputs = [T.nnet.conv2d(maps, v), maps.sum((0, 2, 3)), pooled]
+    f = graphc.function(inputs, outputs, device="cuda", precision="mixed_bfloat16")
+    x, w, v = values
+    maps, wide = (
+        by_numpy(
+            conv := convolution("forward", (10, 10), (3, 3), (16, 72), 3, dilation=(gap, gap)),
+            x,
+            w,
+            np.zeros(conv.maps),
+        )[0]
+        for gap in (1, 2)
+    )
+    maps = rounded(maps.astype("float32"), "bfloat16")
+    expected = [
+        np.einsum("nchw,fc->nfhw", maps, v[:, :, 0, 0]),
+        maps.sum((0, 2, 3)),
+        wide.reshape(3, 72, 3, 2, 3, 2).max((3, 5)),
+    ]
+    for got, wanted in zip(f(*values), expected, strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    assert ["wgmma" in method for method in methods(f.latest_plan())] == [warpgroups] * 3
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_halves_go_to_the_tensor_cores_as_they_lie(rng, half):
+    need("bfloat16")
+    a, b = inputs = variables(
+        values := [x.astype(numpy_dtype(half)) for x in normal(rng, (40, 72), (24, 72))]
+    )
+    f = graphc.function(inputs, a.astype("float32").dot(b.T.astype("float32")), device="cuda")
+    assert_exact_sums(f(*values), values[0].astype("float64") @ values[1].astype("float64").T)
+    assert f.latest_plan().launches == 1 and methods(f.latest_plan())[0].startswith(half)
 
 
 def test_neither_the_tile_nor_a_varying_size_changes_the_bits(rng, monkeypatch):
@@ -132,7 +205,8 @@ def test_weight_gradients_by_atomics(rng, monkeypatch):
     assert ["atomicAdd" in step.source for step in f.latest_plan().steps] == [False, False, True]
 
 
-def test_a_loop_stages_its_weights_once_and_reads_rows_that_are_not_aligned(rng):
+def test_a_loop_stages_its_weights_once_and_reads_rows_that_are_not_aligned(rng, monkeypatch):
+    monkeypatch.setattr(recurrence, "_MOST_WORK", 0)
     xs, h0, w = inputs = variables(values := normal(rng, (4, 3, 11), (3, 11), (11, 11)))
     h, _ = graphc.scan(lambda x, h: T.maximum(x, h.dot(w)), sequences=xs, outputs_info=h0)
     f = graphc.function(inputs, h, device="cuda", precision="bfloat16")
@@ -159,5 +233,8 @@ def test_precision_touches_only_float32_on_a_gpu_that_has_the_tensor_cores(rng):
     assert methods(on_cpu.plan(values, target="sm_80"))[0].startswith("bfloat16")
     assert methods(on_cpu.plan(values, target="sm_75"))[0].startswith("float32")
     assert methods(graphc.function([d], d.dot(d), precision="tf32").plan((64, 64), target="sm_90")) == []
-    with pytest.raises(ValueError, match="precision must be float32, tf32 or bfloat16, got 'half'"):
+    with pytest.raises(
+        ValueError,
+        match="precision must be float32, tf32, bfloat16, mixed_bfloat16 or mixed_float16, got 'half'",
+    ):
         graphc.function([x], x, precision="half")
