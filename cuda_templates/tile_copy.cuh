@@ -55,6 +55,13 @@ struct Stage {
   // part apart from the constant one, most of an address is worked out before the loop or is an immediate.
   METHOD char* at(u32 own, u32 constant) const { return cells + (own ^ (constant & 0x70)) + (constant & ~0x70u); }
 
+  // For a factor that the block has computed itself.
+  METHOD void set(u32 line, u32 along, f32 value) const {
+    char* const chunk = cells + offset(line, along / VECTOR);
+    if constexpr (VECTOR == 4) ((f32*)chunk)[along % 4] = value;
+    else ((u16*)chunk)[along % 8] = KIND == BFLOAT16 ? to_bfloat16(value) : to_float16(value);
+  }
+
   // `copy` is given (cell, place along the side, place along the depth), and calls copy_chunk.
   template <u32 THREADS, typename Copy>
   METHOD void fill(idx side, idx depth, Copy copy) const {

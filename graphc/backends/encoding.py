@@ -55,8 +55,8 @@ def encode(
     return Program(
         source=linked.source,
         kernels={
-            name: KernelEntry(linked.functions[name], list(writer.grids[name]), writer.shared_bytes[name])
-            for name in writer.kernels
+            name: KernelEntry(text, list(writer.grids[name]), writer.shared_bytes[name])
+            for name, text in linked.functions.items()
         },
         externals=list(writer.externals),
         pattern=family.pattern,
@@ -89,7 +89,7 @@ def _count(script: Sequence[Item]) -> Size:
 class _Writer:
     def __init__(self, linked: Linked, family: Family, stops_at_checks: bool) -> None:
         self._linked, self._stops_at_checks = linked, stops_at_checks
-        self.kernels: dict[str, int] = {}  # those that are launched, and not just called by others
+        self._kernels = {name: number for number, name in enumerate(linked.functions)}
         self.grids: dict[str, dict[int, None]] = {name: {} for name in linked.functions}
         self.shared_bytes = dict.fromkeys(linked.functions, 0)
         self.externals: dict[Hashable, int] = {}
@@ -123,7 +123,7 @@ class _Writer:
         if launch.external:
             head = [EXTERNAL, self.externals.setdefault(launch.external, len(self.externals))]
         else:
-            head = [LAUNCH, self.kernels.setdefault(name, len(self.kernels))]
+            head = [LAUNCH, self._kernels[name]]
             self.grids[name][register(launch.tasks)] = None
             if isinstance(launch.shared_bytes, int):
                 self.shared_bytes[name] = max(self.shared_bytes[name], launch.shared_bytes)

@@ -35,6 +35,7 @@ _INLINE = {
     "relu": "{0} < 0 ? 0 : {0}",
     "rectify": "{0} < 0 ? 0 : {0}",
     "multiply_add": "MADD({}, {}, {})",
+    "bfloat16_pair": "bits_float((u32){} | (u32){} << 16)",
     "moment": "(f64){} * ((f64){} - {})",
     "round_tf32": "__uint_as_float(to_tf32({}))",
     "magnitude_bits": "to_bitsf({}) & 0x7fffffff",

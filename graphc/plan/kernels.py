@@ -172,6 +172,7 @@ class Contraction:
     side_by_side: bool = False  # the products are thin, so vectors should run along the batch
     window: Window | None = None
     tallies: Sequence[Tally] = ()  # each into a sum for its column and its band of rows, which starts at zero
+    paired: bool = False  # each element of an operand holds two bfloat16, whose products are both added
 
     @property
     def seen(self) -> Window:

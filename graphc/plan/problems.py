@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol, Self
@@ -11,7 +12,8 @@ from graphc.graph.tape import nearby_values
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Variable
 from graphc.ops.conv import Geometry
-from graphc.plan.expr import Buffer, Expr, Write
+from graphc.plan.expr import Buffer, Expr, Write, call
+from graphc.plan.expr import Literal as Number
 from graphc.plan.index import Axis, Position
 from graphc.plan.kernels import Kernel, LoopKernel
 from graphc.plan.layout import channels_last
@@ -139,6 +141,16 @@ class AttentionProblem(Problem):
     scores: Formula
     weights: Formula
     others: tuple[Epilogue, Epilogue]
+
+    def ceiling(self, at: Position) -> Expr | None:
+        """No score is above it, if it is not NaN. There is none without a mask.
+
+        A score that is -inf for a product of 0 is so for any. One that is a number for NaN is constant.
+        """
+        if not self.scores.may_mask:
+            return None
+        of_zero, of_nan = (self.scores.value(at, Number(self.dtype, x)) for x in (0, math.nan))
+        return call("switch", call("eq", of_zero, Number(self.dtype, -math.inf)), of_zero, of_nan)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,9 @@ class Target:
     flags: Flags
     vector_bytes: int = 16
     vector_registers: int = 16
+    has_bfloat16: bool = False  # a processor multiplies pairs of them
     processors: int = 1  # a GPU's multiprocessors
+    shared_bytes: int = 0  # the most that a block of its threads may ask for
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class Host:
     vector_bytes: int
     vector_registers: int
     model: str = ""
+    has_bfloat16: bool = False  # a multiply-add of pairs of them
 
 
 def _cpuinfo() -> dict[str, str]:
@@ -38,7 +39,9 @@ def host() -> Host:
     flags = facts.get("flags", "").split()
     vector_bytes = 64 if "avx512f" in flags else 32 if "avx" in flags else 16
     registers = 32 if vector_bytes == 64 or platform.machine() in ("aarch64", "arm64") else 16
-    return Host(identity, vector_bytes, registers, facts.get("model name", platform.machine()))
+    return Host(
+        identity, vector_bytes, registers, facts.get("model name", platform.machine()), "avx512_bf16" in flags
+    )
 
 
 def processors() -> set[int]:

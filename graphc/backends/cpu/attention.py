@@ -6,14 +6,13 @@ panel as it is.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from graphc.backends.cpu.contraction import RegisterTile
 from graphc.graph.sizes import Shape, Size, atomic, ceil_div, is_below, maximum, minimum, product
 from graphc.graph.types import itemsize
-from graphc.plan.expr import Buffer, Expr, Literal, Load, Named, Span, Store, call, flat_axis, fold
+from graphc.plan.expr import Buffer, Expr, Load, Named, Span, Store, flat_axis, fold
 from graphc.plan.index import Axis, Index, Position, flatten
 from graphc.plan.kernels import Kernel, Native
 from graphc.plan.loops import map_kernel
@@ -112,7 +111,7 @@ def _kernels(problem: AttentionProblem, target: Target) -> list[Kernel]:
         tile=_tile(dtype, target),
         product=named,
         score=problem.scores.value(at, named),
-        ceiling=_ceiling(problem, at) if problem.scores.may_mask else None,
+        ceiling=problem.ceiling(at),
         chance=chance,
         weight=problem.weights.value(at, chance),
         drops_weights=problem.weights.may_mask,
@@ -125,12 +124,6 @@ def _kernels(problem: AttentionProblem, target: Target) -> list[Kernel]:
         (own := Named(dtype), epilogue.stores((*at[:-1], Index()), own)) for epilogue in problem.others
     ]
     return [*copies, replace(k, statistics=statistics)]
-
-
-def _ceiling(problem: AttentionProblem, at: Position) -> Expr:
-    """A score that is -inf for a product of 0 is so for any. One that is a number for NaN is constant."""
-    of_zero, of_nan = (problem.scores.value(at, Literal(problem.dtype, x)) for x in (0, math.nan))
-    return call("switch", call("eq", of_zero, Literal(problem.dtype, -math.inf)), of_zero, of_nan)
 
 
 def _gradient(problem: AttentionGradProblem, k: TiledAttention, at: Position) -> list[Kernel]:

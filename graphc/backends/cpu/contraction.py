@@ -44,6 +44,7 @@ class RegisterTile:
     rows: int
     vectors: int
     lanes: int
+    paired: bool = False
 
     @property
     def columns(self) -> int:
@@ -59,7 +60,7 @@ class RegisterTile:
 
     @property
     def name(self) -> str:
-        return f"tile_{self.dtype}_{self.rows}x{self.columns}"
+        return f"tile_{self.dtype}_{self.rows}x{self.columns}" + "_paired" * self.paired
 
 
 def choose_tile(k: Contraction, target: Target) -> RegisterTile:
@@ -77,7 +78,7 @@ def choose_tile(k: Contraction, target: Target) -> RegisterTile:
         # Rows that lie a power of two apart share a set of the cache, which holds eight.
         return down * across * (max(r * v / 2, (r + v) / 2, 4.6) + (r + v) / 16 + (r > 8) * (v == 1) * 2)
 
-    return RegisterTile(dtype, *min(shapes, key=cycles), lanes)
+    return RegisterTile(dtype, *min(shapes, key=cycles), lanes, k.paired)
 
 
 def blocks(k: Contraction, tile: RegisterTile, most_threads: int, band: int) -> tuple[Size, Size]:

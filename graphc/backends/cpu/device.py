@@ -19,9 +19,17 @@ _T = TypeVar("_T")
 
 
 def host_target(flags: Flags) -> Target:
-    """Only a GPU has a use for the other flags."""
-    processor, used = host(), Flags(threads=flags.threads, winograd=flags.winograd)
-    return Target("c", processor.identity, used, processor.vector_bytes, processor.vector_registers)
+    """Only a GPU has a use for the other flags and precisions."""
+    processor, precision = host(), flags.precision if flags.precision == "mixed_bfloat16" else "float32"
+    used = Flags(precision, flags.threads, flags.winograd)
+    return Target(
+        "c",
+        processor.identity,
+        used,
+        processor.vector_bytes,
+        processor.vector_registers,
+        processor.has_bfloat16,
+    )
 
 
 class CpuDevice(Device):

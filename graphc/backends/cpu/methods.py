@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from graphc.backends.cpu.attention import in_tiles
+from graphc.backends.cpu.bfloat16 import by_pairs, may_pair
 from graphc.backends.cpu.radix_sort import by_radix
 from graphc.graph.sizes import product
 from graphc.plan.methods.direct import direct, weights_in_two_passes
@@ -44,6 +45,7 @@ def methods(problem: Problem, target: Target, backend: Backend) -> Iterator[Meth
 
 
 def _of_product(problem: ProductProblem, target: Target) -> Iterator[Method]:
+    plain = by_pairs if may_pair(problem, target) else direct
     if isinstance(problem, ConvProblem):
         yield by_planes(problem)
         if problem.kind == "images":
@@ -52,5 +54,5 @@ def _of_product(problem: ProductProblem, target: Target) -> Iterator[Method]:
             yield from by_winograd(problem)
         if problem.kind == "weights" and product(problem.kernel) != 1:
             many = isinstance(count := product(problem.shape), int) and count > _MANY_WEIGHTS
-            yield Method("two passes", partial(weights_in_two_passes, problem, False), int(many))
-    yield Method("direct", partial(direct, problem))
+            yield Method("two passes", partial(weights_in_two_passes, problem, False, plain), int(many))
+    yield Method("direct", partial(plain, problem))

@@ -26,7 +26,7 @@ class CudaDevice(Device):
     gpu: Gpu
 
     def __init__(self, gpu: Gpu, autotuner: Autotuner, flags: Flags) -> None:
-        super().__init__(cuda_target(gpu.architecture, flags, gpu.processors))
+        super().__init__(cuda_target(gpu.architecture, flags, gpu.processors, gpu.shared_bytes))
         self.gpu, self.autotuner, self.model = gpu, autotuner, gpu.model
         self.name = self.memory = gpu.name
 

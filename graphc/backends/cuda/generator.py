@@ -12,7 +12,7 @@ from typing import Any
 
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator
-from graphc.backends.cuda import columns, recurrence
+from graphc.backends.cuda import attention, columns, recurrence
 from graphc.backends.cuda.architectures import has_tensor_cores
 from graphc.backends.cuda.horizontal_fusion import SmallMap, fused_horizontally
 from graphc.backends.cuda.kernels import LibraryCall, Tiled, TiledTogether, TransposeKernel
@@ -149,6 +149,7 @@ class CudaGenerator(Generator):
         elif isinstance(problem, SortProblem):
             yield Method("merge sort", partial(by_merging, problem))
         elif isinstance(problem, AttentionProblem):
+            yield attention.in_tiles(problem, self.target)
             yield Method("blocks of queries", partial(by_query_blocks, problem, self))
         elif isinstance(problem, ProductProblem):
             yield from self._of_product(problem)
@@ -201,6 +202,15 @@ class CudaGenerator(Generator):
                 yield self._tiled(kernel)
             case TiledTogether(members):
                 yield self._fused_horizontally([self._tiled(member, is_alone=False) for member in members])
+            case attention.AttentionPass():
+                blocks, self._has_tiles = (
+                    kernel.batch.extent * ceil_div(kernel.own.extent, attention.OWN_ROWS),
+                    True,
+                )
+                launch = self.emit("attention", kernel, blocks, (attention.THREADS, 1))
+                yield replace(
+                    launch, method=f"{kernel.precision} tiles of scores", shared_bytes=kernel.shared_bytes
+                )
             case LibraryCall():
                 yield kernel.launch()
             case ScatterKernel():

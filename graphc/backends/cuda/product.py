@@ -14,10 +14,19 @@ from graphc.graph.types import HALVES
 from graphc.plan.index import probed
 from graphc.plan.kernels import Contraction, Kernel
 from graphc.plan.methods.direct import direct
+from graphc.plan.operands import Operand
 from graphc.plan.problems import ConvProblem, ProductProblem
 from graphc.plan.target import Target, factors_in
 
 _LEAST_WORK = 2**18  # multiply-adds, below which a launch costs more than any method can save
+
+
+def precision_for(factors: Sequence[Operand], target: Target) -> str:
+    """What they are rounded to. Those that are halves already lose nothing on tensor cores."""
+    if not has_tensor_cores(target.architecture):
+        return "float32"
+    first, *others = (load.dtype if (load := bare_load(x.at(probed(x.shape)[1]))) else "" for x in factors)
+    return first if first in HALVES and set(others) == {first} else factors_in(target.flags.precision)
 
 
 @dataclass(frozen=True)
@@ -29,12 +38,7 @@ class Product:
 
     @cached_property
     def precision(self) -> str:
-        """What its factors are rounded to. Those that are halves already lose nothing on tensor cores."""
-        if not has_tensor_cores(self.target.architecture):
-            return "float32"
-        loads = (bare_load(x.at(probed(x.shape)[1])) for x in (self.problem.left, self.problem.right))
-        left, right = (load.dtype if load else "" for load in loads)
-        return left if left == right and left in HALVES else factors_in(self.target.flags.precision)
+        return precision_for([self.problem.left, self.problem.right], self.target)
 
     @property
     def adds(self) -> bool:

@@ -138,7 +138,7 @@ def _as_phase(k: Map, row: Axis) -> Phase | None:
 
 
 def _in_own_row(access: Load | Store, row: Axis) -> bool:
-    """No access leaves its buffer. So one that is alike in all rows, a row's length apart, keeps to its own."""
+    """No access leaves its buffer. So one that is alike in all rows, a row apart, keeps to its own."""
     rest = access.address - row.index * (pitch := access.address.terms.get(row, 0))
     is_alike = row not in rest.axes and not (
         isinstance(access, Load) and any(row in x.axes for x in parts(access))

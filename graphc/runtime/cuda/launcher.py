@@ -38,7 +38,8 @@ class Launcher:
         self.kernels = array("q")
         for name, kernel in program.kernels.items():
             assert self._module
-            self.kernels.append(self._module.kernel(name, kernel.shared_bytes))
+            # One that is never launched may be only a part of another.
+            self.kernels.append(self._module.kernel(name, kernel.shared_bytes) if kernel.grids else 0)
         externals, errors = list(map(find, program.externals)), list[BaseException]()
 
         def call(number: int, addresses: Any, stream: int | None) -> bool:

@@ -188,10 +188,10 @@ def test_products_of_one_kind_share_a_contest(rng, tuning):
 def test_wgmma_wins_only_after_its_result_is_checked(rng, tuning, monkeypatch, recwarn, is_right):
     need_warpgroups()
     monkeypatch.setattr(autotuner, "_WARPGROUP_TILES", 1)
-    if not is_right:  # as if the card read a descriptor in another way
+    if not is_right:  # as if the card read the instruction in another way
         gpu, compiled = choose("cuda").device.gpu, choose("cuda").device.gpu.compiled
         monkeypatch.setattr(
-            gpu, "compiled", lambda source: compiled(source.replace("1ull << 62", "2ull << 62"))
+            gpu, "compiled", lambda source: compiled(source.replace(", 1, 1, 1, %", ", 1, -1, 1, %"))
         )
     f = layer(values := normal(rng, (70, 72), (72, 40), (40,)), "bfloat16")
     assert "wgmma" not in f.plan(*values).source + f.plan(*values, target="sm_90a").source
