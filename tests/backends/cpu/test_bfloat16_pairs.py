@@ -1,4 +1,4 @@
-"""Products in pairs of bfloat16, against float64 on factors rounded alike. A host that lacks them imitates them."""
+"""Products in pairs of bfloat16, against float64 on factors rounded alike. Any host can imitate them."""
 
 from dataclasses import replace
 

@@ -188,6 +188,7 @@ def test_products_of_one_kind_share_a_contest(rng, tuning):
 def test_wgmma_wins_only_after_its_result_is_checked(rng, tuning, monkeypatch, recwarn, is_right):
     need_warpgroups()
     monkeypatch.setattr(autotuner, "_WARPGROUP_TILES", 1)
+    monkeypatch.setattr(autotuner, "_TILES", 1)
     if not is_right:  # as if the card read the instruction in another way
         gpu, compiled = choose("cuda").device.gpu, choose("cuda").device.gpu.compiled
         monkeypatch.setattr(
