@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from graphc.graph.sizes import product
 from graphc.graph.variable import Apply
@@ -12,7 +13,7 @@ from graphc.ops.indexing import Scatter, SetSlice
 from graphc.plan.expr import Buffer, Expr, Literal, Load, Store, both, call, cast
 from graphc.plan.index import Index, Position, flatten
 from graphc.plan.inplace import Edit, sources
-from graphc.plan.kernels import Kernel, LoopKernel, Map, ScatterKernel
+from graphc.plan.kernels import Kernel, LoopKernel, ScatterKernel
 from graphc.plan.loops import map_kernel, once
 from graphc.plan.lowering import Site
 from graphc.plan.lowering.dense import dense_copy
@@ -50,14 +51,20 @@ def _into_slice(node: Apply, site: Site, y: Operand, bounds: Sequence[Operand], 
     return [Store(*place, Load(site.dtype, *place) + y.at(at) if node.op.add else y.at(at))]
 
 
-def only_if(allowed: Expr, k: Kernel) -> Kernel:
-    """One of an edit's kernels, for a device that goes on after a check has failed."""
+def only_if(allowed: Expr, edited: Buffer, k: Any) -> Any:
+    """One of an edit's kernels, for a device that goes on after a check has failed.
+
+    Scratch is written regardless, since later kernels take addresses from it.
+    """
     if isinstance(k, LoopKernel):
-        return replace(k, body=[only_if(allowed, inner) for inner in k.body])
+        return replace(k, body=[only_if(allowed, edited, inner) for inner in k.body])
     if isinstance(k, ScatterKernel):
         return replace(k, when=allowed)
-    assert isinstance(k, Map)
-    return replace(k, stores=[replace(store, when=both(store.when, allowed)) for store in k.stores])
+    stores = [
+        replace(store, when=both(store.when, allowed)) if store.buffer is edited else store
+        for store in getattr(k, "stores", ())
+    ]
+    return replace(k, stores=stores) if stores else k
 
 
 def all_clear(status: Sequence[Buffer], allowed: Buffer) -> list[Kernel]:

@@ -227,9 +227,9 @@ class Lattice:
     failed: Buffer
     # Scratch, with one block per example. S is 2 * places + 1.
     states: Buffer  # [S] each state's symbol
-    emitted: Buffer  # [frames, S] log-probabilities; on return, each symbol's posterior at its first state
+    emitted: Buffer  # [frames, S] on return, each symbol's posterior at its first state
     alpha: Buffer  # [frames, S]
-    recent: Buffer  # [2, S] a sweep's last two frames
+    recent: Buffer  # [2, S] the last two frames, if the sweeps take turns
     gradient: LatticeGradient | None
 
     @property

@@ -71,6 +71,38 @@ class ReductionProblem(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RunningProblem(Problem):
+    """At each position, the terms up to there along `axis`, combined."""
+
+    term: Callable[[Position], Expr]
+    order: Sequence[int]  # in which to visit the terms
+    axis: int
+    combine: str
+
+    @property
+    def length(self) -> Size:
+        return self.shape[self.axis]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatterProblem(Problem):
+    """`table`, where the row at each entry's `target` has taken, or added, that entry's row of `values`."""
+
+    table: Operand
+    values: Operand
+    entries: Shape  # the leading axes of the values
+    targets: Shape  # those of the table
+    target: Callable[[Position], Position]  # in range, whatever the indices are
+    add: bool
+    wide_dtype: str  # for very many terms
+    in_place: bool  # the result already holds the table
+
+    @property
+    def columns(self) -> Shape:
+        return self.shape[len(self.targets) :]
+
+
+@dataclass(frozen=True, kw_only=True)
 class SortProblem(Problem):
     """The positions that put `axis` in ascending order; only the first, if the result is shorter."""
 

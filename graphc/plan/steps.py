@@ -136,8 +136,8 @@ class StepBuilder:
         site, lowering = self._site(group, failed, sequel), lowering_of(group.head.op)
         if (edit := edit_of(group)) and not sequel and self._is_in_place(edit.base, group.head.out):
             kernels = edit_kernels(edit, site, Reader(self, group))
-            if self.allowed and self.buffer(edit.base) in self.overwritten:
-                return [only_if(Load("int32", self.allowed, Index()), kernel) for kernel in kernels]
+            if self.allowed and (edited := self.buffer(edit.base)) in self.overwritten:
+                return [only_if(Load("int32", self.allowed, Index()), edited, kernel) for kernel in kernels]
             return kernels
         if isinstance(lowering, TemplateLowering):
             return completed(lowering.kernels(group.head.op, site), sequel, site.device)

@@ -83,6 +83,8 @@ def every_kind_of_kernel(dtype):
         *T.grad(cost, [x, w]),
         logits.argmax(2),
         logits.cumsum(1).argsort(),
+        x.flatten().cumsum(),
+        T.inc_subtensor(w.flatten()[T.cast(x, "int32").flatten()], x.flatten()),
         labels.dot(labels.T),
         (x > 0).any(0),
         labels.astype("int8").max(),

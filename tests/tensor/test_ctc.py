@@ -150,8 +150,8 @@ def test_logits_from_mild_to_extreme_agree_with_pytorch(native, rng, symbols):
         assert_matches(gradient[:, b], expected_gradient[:, b], scale, tolerance=2e-6 * max(scale, 10))
 
 
-@pytest.mark.parametrize("target", ["cpu", "sm_90"])
-def test_the_gradient_is_left_out_when_nothing_uses_it(target):
+@pytest.mark.parametrize(("target", "sweep_back"), [("cpu", "--t"), ("sm_90", "SWEEPS = 2")])
+def test_the_gradient_is_left_out_when_nothing_uses_it(target, sweep_back):
     x, labels = T.ftensor3("x"), T.imatrix("labels")
     costs = T.nnet.ctc_loss(x, labels)
     alone, both = (
@@ -159,9 +159,7 @@ def test_the_gradient_is_left_out_when_nothing_uses_it(target):
         for outputs in ([costs], [costs, T.grad(costs.mean(), x)])
     )
     assert len(alone.steps) == len(both.steps) == 1
-    assert (
-        "gradient=False" in str(alone) and "--t" not in alone.source and "--t" in both.source
-    )  # the sweep back
+    assert "gradient=False" in str(alone) and sweep_back not in alone.source and sweep_back in both.source
 
 
 @pytest.mark.parametrize(("gap", "pairs", "stretch"), [(300, 3, 500), (40, 30, 500), (20, 100, 1000)])

@@ -15,6 +15,8 @@ from graphc.plan.methods.merge_sort import by_merging
 from graphc.plan.methods.patches import by_patches
 from graphc.plan.methods.planes import by_planes
 from graphc.plan.methods.query_blocks import by_query_blocks
+from graphc.plan.methods.running import by_lines
+from graphc.plan.methods.scatter import in_order
 from graphc.plan.methods.winograd import by_winograd
 from graphc.plan.problems import (
     AttentionProblem,
@@ -24,6 +26,8 @@ from graphc.plan.problems import (
     Problem,
     ProductProblem,
     ReductionProblem,
+    RunningProblem,
+    ScatterProblem,
     SortProblem,
 )
 from graphc.plan.target import Target
@@ -34,6 +38,10 @@ _MANY_WEIGHTS = 2**16  # from which it pays to transpose their gradient in a pas
 def methods(problem: Problem, target: Target, backend: Backend) -> Iterator[Method]:
     if isinstance(problem, ReductionProblem):
         yield Method("in memory's order", partial(in_memory_order, problem))
+    elif isinstance(problem, RunningProblem):
+        yield Method("by lines", partial(by_lines, problem, problem.parallelism.tasks))
+    elif isinstance(problem, ScatterProblem):
+        yield from in_order(problem)
     elif isinstance(problem, SortProblem):
         yield Method("radix sort", partial(by_radix, problem, target.flags.threads))
         yield Method("merge sort", partial(by_merging, problem))

@@ -14,9 +14,13 @@ from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator
 from graphc.backends.cuda import attention, columns, recurrence
 from graphc.backends.cuda.architectures import has_tensor_cores
+from graphc.backends.cuda.block_scan import BlockScan, running_methods
 from graphc.backends.cuda.horizontal_fusion import SmallMap, fused_horizontally
 from graphc.backends.cuda.kernels import LibraryCall, Tiled, TiledTogether, TransposeKernel
+from graphc.backends.cuda.lattice import lattice_launches
 from graphc.backends.cuda.product import Product
+from graphc.backends.cuda.radix_sort import RadixKernel
+from graphc.backends.cuda.sorted_scatter import by_sorting
 from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.vectors import Vectors
 from graphc.backends.printer import LARGEST_NARROW
@@ -41,20 +45,21 @@ from graphc.plan.loops import Parallelism
 from graphc.plan.methods.folds import in_memory_order
 from graphc.plan.methods.merge_sort import by_merging
 from graphc.plan.methods.query_blocks import by_query_blocks
+from graphc.plan.methods.scatter import in_order
 from graphc.plan.problems import (
     AttentionProblem,
     Method,
     Problem,
     ProductProblem,
     ReductionProblem,
+    RunningProblem,
+    ScatterProblem,
     SortProblem,
 )
 from graphc.plan.target import Target
-from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
 
 _THREADS = 256
 _SMALL = 2**16  # elements, which keep the GPU busy for less time than their launch takes
-_STATE_BYTES = 24  # of shared memory, for each of CTC's states
 _TENSOR_CORES = (
     'float32 products leave the tensor cores idle; precision="tf32" would use them, '
     'as PyTorch\'s convolutions do by default, and so would "mixed_bfloat16"'
@@ -121,7 +126,7 @@ class CudaGenerator(Generator):
             joins_phases=True,
         )
         self._tuned = tuned
-        self._has_tiles = self._has_column_sums = False
+        self._has_tiles = self._has_column_sums = self._has_block_scans = False
         self._warpgroup_shapes: set[tuple[str, int]] = set()
         self._items: list[Size] = []  # of a user's template, which may have more than any tensor has elements
 
@@ -139,6 +144,7 @@ class CudaGenerator(Generator):
             index_bits=32 if is_narrow else 64,
             has_tiles=self._has_tiles,
             warpgroup_shapes=sorted(self._warpgroup_shapes),
+            has_block_scans=self._has_block_scans,
             has_column_sums=self._has_column_sums,
             most_arrivals=self.parallelism.tasks,  # a fold with more groups of columns has one part
         )
@@ -146,6 +152,11 @@ class CudaGenerator(Generator):
     def methods(self, problem: Problem) -> Iterator[Method]:
         if isinstance(problem, ReductionProblem):
             yield Method("in memory's order", partial(in_memory_order, problem))
+        elif isinstance(problem, RunningProblem):
+            yield from running_methods(problem)
+        elif isinstance(problem, ScatterProblem):
+            yield by_sorting(problem)
+            yield from in_order(problem)
         elif isinstance(problem, SortProblem):
             yield Method("merge sort", partial(by_merging, problem))
         elif isinstance(problem, AttentionProblem):
@@ -219,10 +230,10 @@ class CudaGenerator(Generator):
                     "scatter", kernel, owners * ceil_div(kernel.column.extent, 32), (32, 1), owners=owners
                 )
             case Lattice():
-                wanted = _STATE_BYTES * (2 * kernel.place.extent + 1)
-                shared = wanted if wanted <= PLAIN_SHARED_BYTES else 0
-                launch = self._emit("ctc_lattice", kernel, kernel.example.extent, in_shared=shared != 0)
-                yield replace(launch, shared_bytes=shared)
+                yield from lattice_launches(kernel, self)
+            case BlockScan() | RadixKernel():
+                self._has_block_scans = True
+                yield from kernel.launches(self)
             case Custom():
                 self._items.append(kernel.item.extent)
                 yield self.custom(

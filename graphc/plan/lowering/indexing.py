@@ -6,30 +6,17 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from graphc.graph.sizes import Shape, Size, argument, equal, is_below, product
+from graphc.graph.sizes import Shape, Size, argument, equal, product
 from graphc.graph.variable import Apply
 from graphc.ops import indexing as ops
 from graphc.ops.shape import Join
-from graphc.plan.expr import (
-    Buffer,
-    Expr,
-    Load,
-    Store,
-    as_index,
-    both,
-    call,
-    cast,
-    flat_axis,
-    in_range,
-    integer,
-    where,
-)
-from graphc.plan.index import Index, Position, flatten
-from graphc.plan.kernels import Kernel, ScatterKernel
+from graphc.plan.expr import Expr, Store, as_index, both, call, cast, in_range, integer, where
+from graphc.plan.index import Index, Position
+from graphc.plan.kernels import Kernel
 from graphc.plan.loops import map_kernel
 from graphc.plan.lowering.registry import Access, Site, pointwise_op, template_op
-from graphc.plan.operands import Operand
-from graphc.plan.problems import Method, choose
+from graphc.plan.operands import Epilogue, Operand
+from graphc.plan.problems import ScatterProblem
 
 MOST_SPECIALISED_PARTS = 8  # of a concatenation
 
@@ -185,12 +172,20 @@ def gather(op: ops.Gather, site: Site) -> list[Kernel]:
 @template_op(ops.Scatter, Access.ONCE, has_epilogue=False, checks_data=True)
 def scattering(op: ops.Scatter, site: Site, in_place: bool = False) -> list[Kernel]:
     """`index_check` comes before these."""
-    wide, entries = op.wide_dtype(site.dtype), product(site.inputs[1].shape[: len(site.inputs[2].shape)])
-    many = 0 if wide == site.dtype else is_below(ops.MOST_NARROW_TERMS, entries)
-    kernels = partial(_scatter, op, site, in_place)
-    return choose(
-        [Method(wide, partial(kernels, wide), many), Method(site.dtype, partial(kernels, site.dtype))]
+    x, y, *indices = site.inputs
+    problem = ScatterProblem(
+        table=x,
+        values=y,
+        entries=y.shape[: len(indices[0].shape)],
+        targets=x.shape[: len(indices)],
+        target=lambda at: _lookup(indices, at, x.shape)[0],
+        add=op.add,
+        wide_dtype=op.wide_dtype(site.dtype),
+        in_place=in_place,
+        epilogue=Epilogue.of(site.store, site.shape, site.order, site.dtype),
+        parallelism=site.device,
     )
+    return site.solved(problem)
 
 
 def index_check(site: Site) -> list[Kernel]:
@@ -199,34 +194,3 @@ def index_check(site: Site) -> list[Kernel]:
     if equal(product(y.shape), 0):
         return []
     return [map_kernel(y.shape[:rank], range(rank), lambda at: [site.fail(_lookup(indices, at, x.shape)[1])])]
-
-
-def _scatter(op: ops.Scatter, site: Site, in_place: bool, dtype: str) -> list[Kernel]:
-    x, y, *indices = site.inputs
-    rank, indexed = len(indices[0].shape), x.shape[: len(indices)]
-    sums = None if dtype == site.dtype else Buffer(dtype, product(site.shape))
-
-    def in_sums(at: Position) -> Index:
-        return flatten([at[axis] for axis in site.order], tuple(site.shape[axis] for axis in site.order))
-
-    def stores(at: Position, value: Expr) -> list[Store]:
-        return [Store(sums, in_sums(at), cast(value, dtype))] if sums else site.store(at, value)
-
-    kernels: list[Kernel] = []
-    if sums or not in_place:
-        kernels.append(map_kernel(site.shape, site.order, lambda at: stores(at, x.at(at))))
-    if not equal(product(y.shape), 0):
-        entry, which = flat_axis("entry", y.shape[:rank])
-        column, rest = flat_axis("column", y.shape[rank:])
-        target, _ = _lookup(indices, which, indexed)
-        (store,) = stores(target + rest, y.at(which + rest))
-        kernels += [
-            ScatterKernel(
-                entry, column, flatten(target, indexed), store.buffer, store.address, store.value, op.add
-            )
-        ]
-    if sums:
-        kernels.append(
-            map_kernel(site.shape, site.order, lambda at: site.store(at, Load(dtype, sums, in_sums(at))))
-        )
-    return kernels

@@ -7,28 +7,14 @@ from typing import Any
 
 from graphc.graph.sizes import product
 from graphc.ops.reduce import Argmax, Cumulative, LogSumExp, Mean, Recurrence, Reduce, widest
-from graphc.plan.expr import (
-    Buffer,
-    Expr,
-    Fold,
-    Literal,
-    Load,
-    Named,
-    Span,
-    Store,
-    call,
-    cast,
-    integer,
-    neutral,
-    where,
-)
-from graphc.plan.index import Axis, Index, Position, probed, row_major
-from graphc.plan.kernels import Kernel, Map, Running
-from graphc.plan.loops import Probe, cut, single
+from graphc.plan.expr import Expr, Literal, Named, Store, call, cast, integer, where
+from graphc.plan.index import Axis, Position, probed
+from graphc.plan.kernels import Kernel, Running
+from graphc.plan.loops import Probe, single
 from graphc.plan.lowering.registry import Access, FoldRule, Site, fold_of, template_op
 from graphc.plan.methods.rows import RowLoop
 from graphc.plan.operands import Epilogue, Operand
-from graphc.plan.problems import ReductionProblem
+from graphc.plan.problems import ReductionProblem, RunningProblem
 
 
 def reduce(op: Any, site: Site) -> list[Kernel]:
@@ -66,25 +52,16 @@ template_op(Reduce, Access.ONCE, fold=FoldRule(attrgetter("combine"), _widened, 
 
 @template_op(Cumulative, Access.REPEATED)
 def cumulative(op: Cumulative, site: Site) -> list[Kernel]:
-    """A long line is cut into parts. Their totals come first, so that each part knows where it starts."""
-    (x,), wide, device = site.inputs, widest(site.dtype), site.device
-    probe = Probe(x.shape, lambda at: site.store(at, x.at(at)))
-    lines, line_at = probe.span("i", [axis for axis in x.order if axis != op.axis])
-    along = Axis("along", x.shape[op.axis])
-    split_k = cut(along.extent, lines.size, device.tasks, device.elements // device.columns)
-    at = probe.position(line_at | {op.axis: along.index})
-    body, total = cast(x.at(at), wide), Named(wide)
-    initial: Expr = neutral(op.combine, wide)
-    kernels: list[Kernel] = []
-    if split_k.axis.extent != 1:
-        totals, earlier = Buffer(wide, lines.size * split_k.axis.extent), Axis("earlier", split_k.axis.extent)
-        own = Fold(wide, op.combine, body, Span((), along), *split_k.bounds(along.extent), None)
-        span = Span((split_k.axis, *lines.outer), lines.inner)
-        kernels.append(Map(span, [Store(totals, row_major(span.axes), own)]))
-        before = Load(wide, totals, row_major((earlier, *lines.axes)))
-        initial = Fold(wide, op.combine, before, Span((), earlier), Index(), split_k.axis.index, None)
-    update = call(op.combine, total, body)
-    return [*kernels, Running(lines, along, split_k, initial, update, total, site.store(at, total))]
+    (x,), wide = site.inputs, widest(site.dtype)
+    problem = RunningProblem(
+        term=lambda at: cast(x.at(at), wide),
+        order=x.order,
+        axis=op.axis,
+        combine=op.combine,
+        epilogue=Epilogue.of(site.store, site.shape, site.order, site.dtype),
+        parallelism=site.device,
+    )
+    return site.solved(problem)
 
 
 @template_op(Recurrence, Access.ONCE)

@@ -11,7 +11,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import generator
+from graphc.backends.cuda import lattice
 from graphc.backends.cuda.tiles import tiles
 from graphc.runtime.cuda import driver, memory
 from tests import gpusim
@@ -63,7 +63,7 @@ def test_every_tile_fits_the_smallest_gpu_that_has_its_precision():
 @pytest.mark.cuda
 @pytest.mark.parametrize("past", [0, 1])
 def test_ctc_labels_on_both_sides_of_48_kb_of_shared_memory(rng, past):
-    length = (48 * 1024 // generator._STATE_BYTES - 1) // 2 + past
+    length = (48 * 1024 // lattice.STATE_BYTES - 1) // 2 + past
     x, labels, frames = T.ftensor3("x"), T.imatrix("labels"), T.ivector("frames")
     cost = T.nnet.ctc_loss(x, labels, frames, 0).sum()
     padded = np.full((1, length), -1, "int32")

@@ -128,7 +128,7 @@ def test_ctc_the_plain_product_and_maps(tmp_path, architecture):
     plan = f.plan((150, 32, 28), (32, 40), (512, 512), (512, 512), target=architecture)
     kernels = machine_code(plan.source, architecture, tmp_path)
     assert all(spills == 0 for spills, _ in kernels.values())
-    (lattice,) = (code for name, (_, code) in kernels.items() if name.startswith("ctc"))
+    (lattice,) = (code for name, (_, code) in kernels.items() if name.startswith("ctc_lattice"))
     assert "LDS.64" in lattice and "STS.64" in lattice
     (step,) = (step for step in plan.steps if "tanh" in step.ops)
     accesses = re.findall(r"(?:LDG|STG)\S*", kernels[re.search(r"map_\d+", step.source)[0]][1])
