@@ -5,8 +5,9 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import lattice
+from graphc.backends.cuda import block_scan, lattice
 from graphc.backends.cuda.generator import CudaGenerator
+from graphc.plan.loops import cut
 from tests import gpusim
 from tests.backends.cuda.test_gpu_quality import machine_code
 from tests.support import Batch, assert_matches
@@ -101,12 +102,17 @@ def test_zeros_infinities_and_nans_carry_along_a_line_as_in_numpy():
 
 @pytest.mark.cuda
 def test_parts_of_several_tiles_and_more_parts_than_threads(rng, monkeypatch):
-    monkeypatch.setattr("graphc.backends.cuda.block_scan._THREADS", 32)
-    monkeypatch.setattr("graphc.backends.cuda.block_scan._TILE", 256)
-    batch = Batch()
-    for shape in [(1, 70 * 256 + 1), (CudaGenerator.parallelism.tasks // 2, 513)]:
-        value = rng.integers(-9, 9, shape)
-        batch.expect(batch.input(value).cumsum(1), value.cumsum(1), shape)
+    """With blocks of one warp and at most 40 parts, so that short lines get there."""
+    monkeypatch.setattr(block_scan, "_THREADS", 32)
+    monkeypatch.setattr(block_scan, "_TILE", 256)
+    monkeypatch.setattr(block_scan, "cut", lambda tiles, lines, _, grain: cut(tiles, lines, 40, grain))
+    batch, count = Batch(), 100 * 256 + 1
+    terms, places = rng.integers(-9, 9, (count, 8)), rng.integers(3, size=count)
+    for value in (terms[:, 0], terms[:1800].T):
+        batch.expect(batch.input(value).cumsum(-1), value.cumsum(-1), value.shape)
+    for rows in (terms[:, 0], terms):
+        got = T.inc_subtensor(batch.input(rows[:3])[batch.input(places)], batch.input(rows))
+        batch.expect(got, added(rows[:3], places, rows), rows.shape)
     batch.run("cuda")
 
 
