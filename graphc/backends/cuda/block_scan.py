@@ -8,7 +8,7 @@ from functools import partial
 
 from graphc.backends.codegen import Generator
 from graphc.backends.script import Launch
-from graphc.graph.sizes import Size, atomic, ceil_div, is_below, maximum, minimum, product
+from graphc.graph.sizes import atomic, ceil_div, is_below, maximum, minimum, product, select
 from graphc.graph.types import FLOATS
 from graphc.plan.expr import Buffer, Expr, Named, Span, Store
 from graphc.plan.index import Axis
@@ -74,10 +74,10 @@ def running_methods(problem: RunningProblem) -> Iterator[Method]:
     # Only a block scan can cut a product of floats into parts with no risk that one of them overflows.
     may_overflow = problem.combine == "mul" and problem.dtype in FLOATS
     lines = product(size for other, size in enumerate(problem.shape) if other != axis)
-    is_few: Size = is_below(lines, device.tasks if may_overflow else device.columns)
+    is_few = is_below(lines, device.tasks if may_overflow else device.columns)
     order = Probe(problem.shape, lambda at: [problem.term(at)], fixed=True).order(problem.order)
-    suits = is_below(_SHORT, problem.length) * (1 if order[-1:] == [axis] else is_few)
-    yield Method("block scans", partial(_by_blocks, problem), suits)
+    is_long_run = is_below(_SHORT, problem.length) if order[-1:] == [axis] else 0
+    yield Method("block scans", partial(_by_blocks, problem), select(is_few, 1, is_long_run))
     threads = device.tasks * (1 if may_overflow else device.columns)
     yield Method("by lines", partial(by_lines, problem, threads))
 

@@ -61,9 +61,10 @@ def overwritten(table, places, rows):
 def test_running_sums_below_at_and_past_a_threads_a_warps_and_a_blocks_share(rng):
     x = T.lmatrix("x")
     f = graphc.function([x], x.cumsum(1) - x, device="cuda", dynamic_axes={x: (0, 1)})
-    for length in (255, 64, 65, 256, 257, TILE - 1, TILE, TILE + 1, 3 * TILE + 9):
-        value = rng.integers(-(2**63), 2**63, (3, length))
-        assert_matches(f(value), value.cumsum(1) - value, length)
+    lengths = 7, 8, 9, 255, 256, 257, TILE - 1, TILE, TILE + 1, 3 * TILE + 9
+    for shape in [(32, 65), (32, 64), *((3, length) for length in lengths)]:
+        value = rng.integers(-(2**63), 2**63, shape)
+        assert_matches(f(value), value.cumsum(1) - value, shape)
 
 
 @pytest.mark.cuda
