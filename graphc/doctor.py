@@ -26,7 +26,7 @@ from graphc.toolchain.c_compiler import find_compiler
 from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc
 from graphc.toolchain.host import host, thread_count
 from graphc.toolchain.toolkit import Version
-from graphc.toolchain.wheels import NVCC_WHEELS
+from graphc.toolchain.wheels import NVCC_WHEELS, overwritten_by
 
 _PYTHON = shlex.quote(sys.executable)
 _PIP = f"{_PYTHON} -m pip install"
@@ -157,15 +157,18 @@ def _driver_and_gpu() -> list[Finding]:
 
 
 def _library(subject: str, binding: Binding) -> Finding:
+    """It advises only an install that replaces no file, since another package may depend on those."""
     if binding.library:
         return Finding(subject, "ok", binding.version())
-    state = (
-        "it is installed, but does not load"
-        if binding.in_wheel
-        else "optional; the autotuner uses it where it wins"
-    )
-    first = "install a driver for CUDA 13, then " * _driver_predates_wheels()
-    return Finding(subject, "missing", state, f"{first}{_PIP} --upgrade {binding.wheel}")
+    if not (builds := binding.suitable_builds()):
+        oldest = binding.builds[-1].cuda
+        return Finding(subject, "missing", "optional", f"install a driver for CUDA {oldest} or later")
+    wheel = builds[0].wheel
+    if held := overwritten_by(wheel):
+        state = f"installed, but it does not load or does not suit the driver: {', '.join(held)}"
+        fix = f"use a virtual environment of its own for graphc and {wheel}; here that would overwrite files"
+        return Finding(subject, "missing", state, fix)
+    return Finding(subject, "missing", "optional; the autotuner uses it where it wins", f"{_PIP} {wheel}")
 
 
 def _loss_and_gradient(device: str) -> list[np.ndarray]:

@@ -75,18 +75,20 @@ def variables(arrays):
 
 
 def convolution(kind="forward", space=(7, 6), window=(3, 2), channels=(4, 6), batch=2, **settings):
-    ones = (1,) * len(space)
-    defaults = {"stride": ones, "dilation": ones, "padding": (0,) * len(space), "groups": 1}
-    s = defaults | dict.fromkeys(["tf32", "bias"], False) | settings
-    axes = zip(space, window, s["stride"], s["dilation"], s["padding"], strict=True)
-    out = [len(range(-pad, n + pad - gap * (k - 1), step)) for n, k, step, gap, pad in axes]
+    """`padding` is on both sides, unless `post_padding` is given."""
+    ones, padding = (1,) * len(space), settings.pop("padding", (0,) * len(space))
+    defaults = {"stride": ones, "dilation": ones, "pre_padding": padding, "post_padding": padding}
+    defaults |= {"groups": 1, "dtype": "float32", "result_dtype": "float32", "tf32": False, "bias": False}
+    s = defaults | settings
+    axes = zip(space, window, s["stride"], s["dilation"], padding, s["post_padding"], strict=True)
+    out = [len(range(-pre, n + post - gap * (k - 1), step)) for n, k, step, gap, pre, post in axes]
     c, f = channels
     return ConvDescriptor(kind, (batch, c, *space), (f, c // s["groups"], *window), (batch, f, *out), **s)
 
 
 def by_numpy(conv, x, w, g):
     """The maps, and the gradients for the images and the weights: tap by tap, in float64."""
-    x = np.pad(x.astype("float64"), [(0, 0), (0, 0), *((pad, pad) for pad in conv.padding)])
+    x = np.pad(x.astype("float64"), [(0, 0), (0, 0), *zip(conv.pre_padding, conv.post_padding, strict=True)])
     x, g = (a.reshape(len(a), conv.groups, -1, *a.shape[2:]) for a in (x, g.astype("float64")))
     w = w.astype("float64").reshape(conv.groups, -1, *w.shape[1:])
     y, dx, dw = map(np.zeros_like, (g, x, w))
@@ -96,7 +98,7 @@ def by_numpy(conv, x, w, g):
         y += np.einsum("ngc...,gfc->ngf...", x[seen], w[..., *tap])
         dx[seen] += np.einsum("ngf...,gfc->ngc...", g, w[..., *tap])
         dw[..., *tap] = np.einsum("ngcs,ngfs->gfc", *(a.reshape(*a.shape[:3], -1) for a in (x[seen], g)))
-    inside = ..., *(slice(pad, pad + n) for pad, n in zip(conv.padding, conv.images[2:], strict=True))
+    inside = ..., *(slice(pad, pad + n) for pad, n in zip(conv.pre_padding, conv.images[2:], strict=True))
     return y.reshape(conv.maps), dx[inside].reshape(conv.images), dw.reshape(conv.filters)
 
 

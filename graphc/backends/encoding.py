@@ -92,7 +92,7 @@ class _Writer:
         self._kernels = {name: number for number, name in enumerate(linked.functions)}
         self.grids: dict[str, dict[int, None]] = {name: {} for name in linked.functions}
         self.shared_bytes = dict.fromkeys(linked.functions, 0)
-        self.externals: dict[Hashable, int] = {}
+        self.externals: dict[tuple[Hashable, tuple[int, ...]], int] = {}
         self.tape = Tape(family)
         self.tape.check_pattern()
         self.tape.check_guards()
@@ -121,7 +121,8 @@ class _Writer:
     def _launch(self, launch: Launch) -> list[int]:
         register, name = self.tape.register, launch.function
         if launch.external:
-            head = [EXTERNAL, self.externals.setdefault(launch.external, len(self.externals))]
+            external = launch.external, tuple(register(n) for _, n in launch.sizes)
+            head = [EXTERNAL, self.externals.setdefault(external, len(self.externals))]
         else:
             head = [LAUNCH, self._kernels[name]]
             self.grids[name][register(launch.tasks)] = None

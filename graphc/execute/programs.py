@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from graphc.graph.locks import new_lock
 from graphc.graph.report import counted
 from graphc.graph.shared import Storage
 from graphc.graph.sizes import Pattern
-from graphc.runtime.executable import Caller, Executable, Outdated
+from graphc.runtime.executable import Caller, Executable
 from graphc.runtime.program import Program
 from graphc.toolchain.failures import CompilerFailed
 
@@ -49,7 +48,7 @@ class Programs:
     def existing(self, sizes: Sequence[int]) -> Bound | None:
         """The oldest comes first, since it has the most sizes compiled in."""
         for program, executable in self._loaded:
-            if (registers := program.bind(sizes)) is not None:
+            if (registers := program.bind(sizes)) is not None and executable.serves(registers):
                 return Bound(program, executable, registers)
         return None
 
@@ -84,9 +83,8 @@ class Programs:
 
     def _from_shelf(self, shelf: Shelf | None, sizes: Sequence[int], device: Device) -> Bound | None:
         for program in shelf.programs() if shelf else ():
-            with suppress(Outdated):
-                if bound := self._loaded_for(program, sizes, device):
-                    return bound
+            if bound := self._loaded_for(program, sizes, device):
+                return bound
         return None
 
     def _planned(self, pattern: Pattern, shelf: Shelf | None, sizes: Sequence[int], device: Device) -> Bound:
@@ -102,7 +100,7 @@ class Programs:
 
     def _loaded_for(self, program: Program, sizes: Sequence[int], device: Device) -> Bound | None:
         with activity("compile", f"compiling {counted(len(program.kernels), 'kernel')} for {device.name}"):
-            registers = program.bind(sizes)  # the first use compiles the runtime
-            return (
-                None if registers is None else Bound(program, device.load(program, self._caller), registers)
-            )
+            if (registers := program.bind(sizes)) is None:  # the first use compiles the runtime
+                return None
+            executable = device.load(program, self._caller)
+            return Bound(program, executable, registers) if executable.serves(registers) else None

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from graphc.graph.errors import DeviceError
 from graphc.graph.shared import SharedVariable, Storage
 from graphc.graph.types import Array
 from graphc.runtime.program import FIRST_INPUT, STATUS_BYTES, Program
@@ -44,6 +43,9 @@ class Caller(NamedTuple):
 
 
 class Executable(Protocol):
+    def serves(self, registers: array[int]) -> bool:
+        """False if a library that the Program calls refuses these sizes, or is gone."""
+
     def runner(self, registers: array[int]) -> Runner: ...
 
 
@@ -52,10 +54,6 @@ class FailedStep(Exception):
 
     def __init__(self, step: int) -> None:
         self.step = step
-
-
-class Outdated(DeviceError):
-    """A Program needs something that the machine no longer has."""
 
 
 @dataclass

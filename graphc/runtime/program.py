@@ -35,7 +35,8 @@ class Output(NamedTuple):
 class Program:
     source: str
     kernels: dict[str, KernelEntry]  # the script counts them in this order
-    externals: Sequence[Hashable]  # the same for libraries' routines, which the device finds from these
+    # The same for libraries' routines: the key that the device finds each by, and the registers of its sizes.
+    externals: Sequence[tuple[Hashable, Sequence[int]]]
     pattern: Pattern
     code: array[int] | list[tape.Instruction]  # of `bind`; a list only if a user's op has a shape rule
     script: array[int]

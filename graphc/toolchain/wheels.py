@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 # The `nvcc` extra. A PyCUDA built against 13.0 loads with every driver for CUDA 13.
@@ -17,3 +18,14 @@ def in_wheel(wheel: str, name: str) -> tuple[Path, str] | None:
             if file.name == name:
                 return Path(file.locate()), found.version
     return None
+
+
+def overwritten_by(wheel: str) -> list[str]:
+    """The installed wheels, with their versions, whose files `wheel` would replace.
+
+    Those whose names differ only in a suffix such as -cu12 share a folder, and pip does not see the clash.
+    """
+    from importlib import metadata
+
+    names = dict.fromkeys(re.sub(r"-cu\d+$", f"-cu{cuda}", wheel) for cuda in (11, 12, 13))
+    return [f"{name} {found.version}" for name in names for found in metadata.distributions(name=name)]

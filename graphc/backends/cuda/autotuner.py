@@ -16,7 +16,7 @@ from graphc.activity import activity
 from graphc.backends.cuda.architectures import has_warpgroups
 from graphc.backends.cuda.generator import CudaGenerator
 from graphc.backends.cuda.libraries import Libraries, Routine
-from graphc.backends.cuda.library_calls import LibraryForm, library_epilogue, library_forms
+from graphc.backends.cuda.library_calls import LibraryForm, by_name, library_epilogue, library_forms
 from graphc.backends.cuda.measurement import Measurement
 from graphc.backends.cuda.product import Product
 from graphc.backends.cuda.tile_core import on_the_core
@@ -101,8 +101,9 @@ class Autotuner:
         for tile in (*tiles(product.precision), *_warpgroup_tiles(product)):
             if tile.name(product.precision) == method:
                 return on_the_core(product, tile, " (tuned)")
-        found = (pair for pair in self._routines(product) if pair[0].name(pair[1]) == method)
-        return next((form.kernels(routine, " (tuned)") for form, routine in found), None)
+        with self._gpu.current(), self._dropping(method, product):
+            return by_name(self.libraries, product, method, " (tuned)")
+        return None
 
     def tune(self, choices: Choices, target: Target, family: Family, seconds: float) -> bool:
         """The kinds with the most work first, while time remains. Says whether any choice was made."""

@@ -9,7 +9,7 @@ from graphc.backends.cuda.libraries import RoutineKey
 from graphc.backends.cuda.tiles import BlockTile, operand_dtype, vector_width
 from graphc.backends.cuda.vectors import bare_load, is_wide
 from graphc.backends.script import Launch
-from graphc.graph.sizes import is_multiple
+from graphc.graph.sizes import Size, is_multiple
 from graphc.plan.expr import Buffer, Expr, Load, Named, Store
 from graphc.plan.index import Axis
 from graphc.plan.kernels import Contraction, Native
@@ -75,7 +75,8 @@ class TransposeKernel(Native):
 @dataclass(frozen=True)
 class LibraryCall(Native):
     key: RoutineKey
-    workspace_bytes: int
+    sizes: Sequence[Size]  # as its descriptor's `resized` takes them
+    workspace_bytes: Size
     left: Buffer
     right: Buffer
     result: Buffer
@@ -86,4 +87,5 @@ class LibraryCall(Native):
         workspace = Buffer("uint8", self.workspace_bytes)
         buffers = [self.left, self.right, self.result, workspace, *filter(None, [self.bias])]
         written = frozenset([self.result, workspace])
-        return Launch("", buffers, [], 0, method=self.method, written=written, external=self.key)
+        sizes = [("i64", size) for size in (self.workspace_bytes, *self.sizes)]
+        return Launch("", buffers, sizes, 0, method=self.method, written=written, external=self.key)

@@ -85,6 +85,9 @@ class CpuExecutable:
             weakref.finalize(self, unload, module).atexit = False  # a daemon thread may be in it then
             self.kernels.extend(address_of(module[name]) for name in program.kernels)
 
+    def serves(self, registers: array[int]) -> bool:
+        return True
+
     def runner(self, registers: array[int]) -> CpuRunner:
         return CpuRunner(self, registers)
 

@@ -61,6 +61,12 @@ class CudaExecutable:
             caller.kept[gpu.name] = reserves, Spares(gpu.pool, swapped), _Prepared(gpu.pool)
         self.reserves, self.spares, self.prepared = caller.kept[gpu.name]
 
+    def serves(self, registers: array[int]) -> bool:
+        if not self.launcher.program.externals:
+            return True
+        with self.gpu.current():
+            return self.launcher.routines(registers) is not None
+
     def runner(self, registers: array[int]) -> CudaRunner:
         return CudaRunner(self, registers)
 

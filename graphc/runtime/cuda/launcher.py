@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from ctypes import POINTER, c_bool, c_int64, c_void_p
 from functools import cache
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from graphc.graph.errors import DeviceError
 from graphc.runtime.cuda import driver
@@ -31,7 +32,11 @@ class Launcher:
     """Make and use it while the GPU is current."""
 
     def __init__(
-        self, gpu: Gpu, program: Program, image: bytes, find: Callable[[Hashable], External]
+        self,
+        gpu: Gpu,
+        program: Program,
+        image: bytes,
+        find: Callable[[Hashable, Sequence[int]], External | None],
     ) -> None:
         self.program, self._gpu, self._queue = program, gpu, _queue()
         self._module = gpu.module(image) if program.kernels else None
@@ -40,7 +45,24 @@ class Launcher:
             assert self._module
             # One that is never launched may be only a part of another.
             self.kernels.append(self._module.kernel(name, kernel.shared_bytes) if kernel.grids else 0)
-        externals, errors = list(map(find, program.externals)), list[BaseException]()
+        self._find, self._errors = find, list[BaseException]()
+        # These hold the routines, which have to outlive the graphs that are recorded from their tables.
+        self._callbacks: WeakKeyDictionary[Tables, Any] = WeakKeyDictionary()
+
+    def routines(self, registers: Sequence[int]) -> list[External] | None:
+        """The libraries' routines for one call's sizes, or None if any is not to be had."""
+        found = []
+        for key, sizes in self.program.externals:
+            if not (routine := self._find(key, [registers[n] for n in sizes])):
+                return None
+            found.append(routine)
+        return found
+
+    def _callback(self, tables: Tables) -> Any:
+        """A shape's first call makes it. That is never recorded, so no library plans during a capture."""
+        externals, errors = self.routines(tables.registers), self._errors
+        if externals is None:
+            raise DeviceError("a library no longer offers a routine that the plan calls")
 
         def call(number: int, addresses: Any, stream: int | None) -> bool:
             try:
@@ -49,7 +71,7 @@ class Launcher:
                 errors.append(error)
             return not errors
 
-        self._callback, self._errors = _CALLBACK(call), errors
+        return _CALLBACK(call)
 
     def __call__(self, tables: Tables, script: bytes, given: Sequence[int], stream: Any) -> None:
         """`script` is one of `tables`, and `given` holds the bases before the cursors'.
@@ -58,8 +80,10 @@ class Launcher:
         """
         words = array("q", given)
         words.frombytes(bytes(tables.nbytes))
+        if (callback := self._callbacks.get(tables)) is None:
+            callback = self._callbacks[tables] = self._callback(tables)
         self._errors.clear()
-        outcome = self._queue(script, words.buffer_info()[0], stream and stream.handle, self._callback)
+        outcome = self._queue(script, words.buffer_info()[0], stream and stream.handle, callback)
         detail, kind = divmod(outcome, DETAIL)
         if kind == DRIVER_FAILED:
             driver.check("cuLaunchKernel", detail)

@@ -8,11 +8,23 @@ import functools
 from pathlib import Path
 
 import graphc
-from graphc.backends.cuda.libraries import GemmDescriptor
+from graphc.backends.cuda.libraries import GemmDescriptor, Libraries
 from graphc.backends.devices import choose
 from graphc.runtime.cuda.lifetimes import never_destroy
 
 FAULTS = ["", "drops a term", "leaves a cell", "loses NaN", "spreads NaN", "rounds to TF32", "refuses"]
+DTYPES = ["float32", "bfloat16", "float16"]
+
+
+def offer(monkeypatch, routines):
+    """`routines` gives a problem's, in the place of both libraries."""
+
+    def named(self, key, workspace_bytes=2**30):
+        found = (each for each in routines(key.problem) if each.name == key.name)
+        return next((each for each in found if each.workspace_bytes <= workspace_bytes), None)
+
+    monkeypatch.setattr(Libraries, "routines", lambda self, problem: routines(problem))
+    monkeypatch.setattr(Libraries, "routine", named)
 
 
 @functools.cache
@@ -38,11 +50,20 @@ class Routine:
         if FAULTS[self.fault] == "refuses":
             raise graphc.DeviceError("NOT_SUPPORTED")
         if isinstance(p, GemmDescriptor):
-            numbers = [p.batch, p.rows, p.columns, p.depth, *p.left, *p.right, p.dtype == "bfloat16"]
+            numbers = [p.batch, p.rows, p.columns, p.depth, *p.left, *p.right]
         else:
             kind = ["forward", "images", "weights"].index(p.kind)
-            numbers = [kind, *p.images, *p.filters, *p.maps[2:], *p.stride, *p.dilation, *p.padding, p.groups]
-        self.kernel.prepare("P" * 5 + "i" * (len(numbers) + 2))
+            numbers = [
+                kind,
+                *p.images,
+                *p.filters,
+                *p.maps[2:],
+                *p.stride,
+                *p.dilation,
+                *p.pre_padding,
+                p.groups,
+            ]
+        self.kernel.prepare("P" * 5 + "i" * (len(numbers) + 4))
         self.kernel.prepared_async_call(
             (4, 1, 1),
             (64, 1, 1),
@@ -50,5 +71,6 @@ class Routine:
             *addresses,
             p.bias,
             self.fault,
+            *map(DTYPES.index, (p.dtype, p.result_dtype)),
             *numbers,
         )

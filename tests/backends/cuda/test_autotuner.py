@@ -1,5 +1,6 @@
 """The tuner, with a scripted clock and with routines of our own in the libraries' place."""
 
+from ctypes import byref, c_int, c_void_p
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -10,11 +11,14 @@ import graphc.tensor as T
 from graphc.backends.cuda import autotuner, measurement
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.devices import choose
-from tests.backends.cuda.gpu_routines import FAULTS, Routine
+from graphc.graph.types import numpy_dtype
+from graphc.runtime.cuda import driver
+from tests.backends.cuda.gpu_routines import FAULTS, Routine, offer
 from tests.gpu_support import (
     assert_exact_sums,
     in_effect,
     methods,
+    need,
     need_warpgroups,
     normal,
     rounded,
@@ -51,7 +55,7 @@ def tuning(monkeypatch, request):
     monkeypatch.setattr(autotuner, "_WARPGROUP_TILES", 0)
     monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", set())
     monkeypatch.setattr(measurement, "seconds", tuning.seconds)
-    monkeypatch.setattr(Libraries, "routines", lambda self, problem: tuning.routines(problem))
+    offer(monkeypatch, lambda problem: tuning.routines(problem))
     monkeypatch.setattr(Libraries, "versions", lambda self: request.node.name)  # so each test starts afresh
     return tuning
 
@@ -144,13 +148,86 @@ def test_a_library_that_loses_nan_is_dropped_from_each_pass_of_a_convolution(rng
     assert [method.endswith("stages (tuned)") for method in methods(f.latest_plan())] == [True] * 3
 
 
-def test_a_size_that_varies_gets_no_library(rng, tuning):
-    tuning.faults = [""]
-    f = layer(values := normal(rng, (12, 40), (40, 20), (20,)))
-    assert_exact_sums(f(*values), expected_of(values))
-    assert methods(f.latest_plan()) == ["one that works (tuned)"]
-    assert_exact_sums(f(values[0][:5], *values[1:]), expected_of(values)[:5])
-    assert methods(f.latest_plan()) == ["the plain template (tuned)"]
+def test_a_library_serves_sizes_that_vary_and_generated_code_those_that_it_refuses(rng, tuning):
+    tuning.faults, (x, w, b) = [""], (*T.fmatrices("x", "w"), T.fvector("b"))
+    tuning.routines = lambda problem: [Routine(problem, "")] * (problem.rows != 7 and problem.bias)
+    f = graphc.function([x, w, b], x.dot(w) + b, device="cuda", dynamic_axes={x: (0, 1), w: 0})
+    for rows, depth in (12, 40), (5, 40), (7, 40), (33, 9), (7, 12), (0, 40), (6, 0), (12, 40):
+        for _ in range(3):  # launched, recorded and replayed
+            values = normal(rng, (rows, depth), (depth, 20), (20,))
+            np.testing.assert_allclose(f(*values), expected_of(values), atol=2e-5)
+        is_served = rows != 7 and rows * depth > 0
+        assert ("one that works with its bias" in str(f.latest_plan())) == is_served
+    assert tuning.timed == 2
+
+
+def test_a_library_plans_for_a_new_size_before_the_call_is_recorded(rng, tuning):
+    recording, gpu, (x, w) = [], choose("cuda").device.gpu, T.fmatrices("x", "w")
+
+    def routines(problem):
+        driver.call("cuStreamIsCapturing", c_void_p(gpu.recorder.handle), byref(status := c_int()))
+        recording.append(status.value)
+        return [Routine(problem, "")]
+
+    tuning.routines = routines
+    f = graphc.function([x, w], x.dot(w), device="cuda", dynamic_axes={x: 0})
+    for rows in 12, 5:
+        f(*normal(rng, (rows, 8), (8, 8)))
+        asked = len(recording)
+        for _ in range(3):
+            assert_matches(f(*(values := normal(rng, (rows, 8), (8, 8)))), values[0] @ values[1])
+        assert len(recording) == asked
+    assert recording and not any(recording)
+
+
+def test_a_library_gets_a_convolution_with_uneven_padding_whose_sizes_vary(rng, tuning):
+    tuning.faults, (x, w) = [""], (T.ftensor4("x"), T.ftensor4("w"))
+    y = T.nnet.conv2d(x, w, border_mode=((0, 1), (2, 1)), subsample=(1, 2))
+    outputs = [y, *graphc.grad((y**2).sum(), [x, w])]
+    f = graphc.function([x, w], outputs, device="cuda", dynamic_axes={x: (0, 3)})
+    oracle = graphc.function([x, w], outputs, device="numpy")
+    for batch, width in (2, 6), (3, 9):
+        values = normal(rng, (batch, 4, 3, width), (4, 4, 2, 3))
+        for got, expected in zip(f(*values), oracle(*values), strict=True):
+            assert_exact_sums(got, expected)
+        assert methods(f.latest_plan()) == ["one that works (tuned)"] * 3
+    assert tuning.timed == 6
+
+
+@pytest.mark.parametrize("half", ["bfloat16", pytest.param("float16", marks=pytest.mark.sweep)])
+def test_a_library_writes_halves_only_where_nothing_else_is_stored(rng, tuning, half):
+    need("bfloat16")
+    tuning.routines = lambda problem: [Routine(problem, "")] * (problem.dtype == half)
+    values = [x.astype(numpy_dtype(half)) for x in normal(rng, (12, 40), (40, 16), (8, 40))]
+    a, b, c = inputs = [T.TensorType(half, (False, False))() for _ in values]
+    f = graphc.function(inputs, [a.dot(b), T.nnet.relu(c.dot(b))], device="cuda")
+    a, b, c = (x.astype("float64") for x in values)
+    for got, exact in zip(f(*values), [a @ b, np.maximum(c @ b, 0)], strict=True):
+        np.testing.assert_array_equal(got, exact.astype("float32").astype(numpy_dtype(half)))
+    plan = f.latest_plan()
+    assert methods(plan) == ["one that works (tuned)"] * 2
+    assert sorted(bool(step.source) for step in plan.steps) == [False, True]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_under_bfloat16_a_convolution_is_offered_from_halves_and_in_tf32(rng, tuning, dtype):
+    need("bfloat16")
+    tuning.routines = lambda p: [Routine(p, "")] * ((p.dtype, p.result_dtype) == (dtype, "float32"))
+    inputs, outputs, values, oracle = three_passes(rng, (2, 4, 4, 5), (4, 4, 3, 3), padding=1)
+    f = graphc.function(inputs[:2], outputs[0], device="cuda", precision="bfloat16")
+    assert_exact_sums(f(*values[:2]), oracle(dtype)[0])
+    assert methods(f.latest_plan()) == ["one that works" + " in TF32" * (dtype == "float32") + " (tuned)"]
+
+
+@pytest.mark.sweep
+def test_a_library_takes_all_three_passes_in_mixed_precision(rng, tuning):
+    need("bfloat16")
+    tuning.routines = lambda problem: [Routine(problem, "")] * (problem.dtype == "bfloat16")
+    inputs, outputs, values, oracle = three_passes(rng, (2, 8, 4, 5), (8, 8, 3, 3), padding=1)
+    f = graphc.function(inputs, outputs, device="cuda", precision="mixed_bfloat16")
+    for got, expected in zip(f(*values), oracle("bfloat16"), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=2**-8, atol=1e-5)  # one rounding to bfloat16
+    assert methods(f.latest_plan()) == ["one that works (tuned)"] * 3
 
 
 def test_a_tile_that_does_not_compile_is_dropped(rng, tuning, monkeypatch):

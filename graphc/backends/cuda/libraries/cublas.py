@@ -8,7 +8,21 @@ from __future__ import annotations
 
 import math
 import threading
-from ctypes import byref, c_int, c_int32, c_int64, c_uint32, c_uint64, c_void_p, sizeof
+from collections.abc import Iterator
+from ctypes import (
+    byref,
+    c_float,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    pointer,
+    sizeof,
+)
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -17,13 +31,23 @@ from graphc.backends.cuda.libraries import cublas_api as api
 from graphc.backends.cuda.libraries.binding import INT_MAX, Descriptor
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.descriptors import GemmDescriptor, Routine
-from graphc.backends.cuda.libraries.routine import ALIGNMENT, ONE, ZERO, LibraryRoutine
+from graphc.backends.cuda.libraries.routine import ALIGNMENT, USUAL_WORKSPACE_BYTES, LibraryRoutine
+from graphc.graph.dtypes import DTYPE_TABLE
 
-CHOICES = 3
-WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for its newest GPUs
-TYPES = {"float32": (api.CUDA_R_32F, 4), "bfloat16": (api.CUDA_R_16BF, 2)}  # with their sizes
-# The partial sums of a split depth go to the workspace, and are not added up in place.
-REDUCTIONS = api.CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE | api.CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE
+RANKED = 16  # enough that a winner at one size is usually among them at the next
+ONE, ZERO = pointer(c_float(1)), pointer(c_float(0))  # scales of the new and the old result; 0 is not read
+TYPES = {"float32": api.CUDA_R_32F, "bfloat16": api.CUDA_R_16BF, "float16": api.CUDA_R_16F}
+SETTINGS = {  # which together identify an algorithm
+    "algo": (api.CUBLASLT_ALGO_CONFIG_ID, c_int32),
+    "tile": (api.CUBLASLT_ALGO_CONFIG_TILE_ID, c_uint32),
+    "stages": (api.CUBLASLT_ALGO_CONFIG_STAGES_ID, c_uint32),
+    "splitk": (api.CUBLASLT_ALGO_CONFIG_SPLITK_NUM, c_int32),
+    "reduction": (api.CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, c_uint32),
+    "swizzle": (api.CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING, c_uint32),
+    "custom": (api.CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION, c_uint32),
+    "inner": (api.CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID, c_uint16),
+    "cluster": (api.CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, c_uint16),
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +63,7 @@ class _Matrices:
     operation: int
 
     def layout(self) -> Descriptor:
-        code, _ = TYPES[self.dtype]
+        code = TYPES[self.dtype]
         layout = CUBLAS.descriptor("cublasLtMatrixLayoutCreate", code, self.rows, self.columns, self.leading)
         _set("MatrixLayout", layout, api.CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, c_int32(self.batch))
         _set(
@@ -52,11 +76,10 @@ class _Matrices:
 
     def alignment(self) -> int:
         """Of every matrix in the batch."""
-        _, size = TYPES[self.dtype]
-        return math.gcd(ALIGNMENT, self.batch_stride * size)
+        return math.gcd(ALIGNMENT, self.batch_stride * DTYPE_TABLE[self.dtype].itemsize)
 
 
-def _transposed(dtype: str, shape: tuple[int, int, int], strides: tuple[int, int, int]) -> _Matrices | None:
+def _transposed(dtype: str, shape: tuple[int, int, int], strides: tuple[int, ...]) -> _Matrices | None:
     """The transposes of a batch of matrices, or None if cuBLASLt cannot address them."""
     batch, batch_stride = shape[0], strides[0] if shape[0] > 1 else 0
     for operation, down, across in (api.CUBLAS_OP_N, 2, 1), (api.CUBLAS_OP_T, 1, 2):
@@ -86,10 +109,14 @@ def _operation(gemm: GemmDescriptor, a: _Matrices, b: _Matrices) -> Descriptor:
 
 
 def _preference(a: _Matrices, b: _Matrices, d: _Matrices) -> Descriptor:
+    # The partial sums of a split depth go to the workspace in float32, and are not added up in place.
+    reductions = api.CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+    if d.dtype == "float32":
+        reductions |= api.CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE
     preference = CUBLAS.descriptor("cublasLtMatmulPreferenceCreate")
     put = partial(_set, "MatmulPreference", preference)
-    put(api.CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, c_uint64(WORKSPACE_BYTES))
-    put(api.CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, c_uint32(REDUCTIONS))
+    put(api.CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, c_uint64(USUAL_WORKSPACE_BYTES))
+    put(api.CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, c_uint32(reductions))
     put(api.CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, c_uint32(a.alignment()))
     put(api.CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, c_uint32(b.alignment()))
     put(api.CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, c_uint32(d.alignment()))
@@ -97,25 +124,48 @@ def _preference(a: _Matrices, b: _Matrices, d: _Matrices) -> Descriptor:
     return preference
 
 
+def _name(algorithm: api.Algorithm) -> str:
+    words = [CUBLAS.title]
+    for word, (attribute, ctype) in SETTINGS.items():
+        value = ctype()
+        CUBLAS.call(
+            "cublasLtMatmulAlgoConfigGetAttribute",
+            algorithm,
+            attribute,
+            byref(value),
+            sizeof(value),
+            c_size_t(),
+        )
+        if value.value or word == "algo":
+            words.append(f"{word}={value.value}")
+    return " ".join(words)
+
+
 class Cublas:
     @cached_property
     def _handle(self) -> c_void_p:
         return CUBLAS.handle("cublasLtCreate")
 
-    def routines(self, gemm: GemmDescriptor) -> list[Routine]:
+    def named(self, gemm: GemmDescriptor, name: str) -> Routine | None:
+        """Only from the heuristic's list: the check of any other algorithm does not promise that it runs."""
+        return next((routine for routine in self.ranked(gemm) if routine.name == name), None)
+
+    def ranked(self, gemm: GemmDescriptor) -> Iterator[Routine]:
+        if gemm.bias and gemm.result_dtype != "float32":
+            return  # cuBLASLt takes a bias only in the result's type
         batch, rows, columns, depth = sizes = gemm.batch, gemm.rows, gemm.columns, gemm.depth
         a = _transposed(gemm.dtype, (batch, depth, columns), gemm.right)
         b = _transposed(gemm.dtype, (batch, rows, depth), gemm.left)
-        d = _transposed("float32", (batch, rows, columns), (rows * columns, columns, 1))
+        d = _transposed(gemm.result_dtype, (batch, rows, columns), (rows * columns, columns, 1))
         if not (a and b and d and all(0 < size <= INT_MAX for size in sizes) and CUBLAS.library):
-            return []
+            return
         handle, operation, lock = self._handle, _operation(gemm, a, b), threading.Lock()
         a_layout, b_layout, d_layout = a.layout(), b.layout(), d.layout()
-        choices, count = (api.HeuristicResult * CHOICES)(), c_int()
+        choices, count = (api.HeuristicResult * RANKED)(), c_int()
         CUBLAS.call(
             "cublasLtMatmulAlgoGetHeuristic",
             *(handle, operation, a_layout, b_layout, d_layout, d_layout, _preference(a, b, d)),
-            *(CHOICES, choices, count),
+            *(RANKED, choices, count),
             refusals=[api.CUBLAS_STATUS_NOT_SUPPORTED],
         )
 
@@ -132,9 +182,6 @@ class Cublas:
                     *(choice.algo, work, choice.workspaceSize, stream),
                 )
 
-        # The algorithms have no names, but one version of the library ranks them alike on one kind of GPU.
-        return [
-            LibraryRoutine(f"cuBLASLt choice {rank}", choice.workspaceSize, partial(launch, choice))
-            for rank, choice in enumerate(choices[: count.value], 1)
-            if not choice.state
-        ]
+        for choice in choices[: count.value]:
+            if not choice.state:
+                yield LibraryRoutine(_name(choice.algo), choice.workspaceSize, partial(launch, choice))

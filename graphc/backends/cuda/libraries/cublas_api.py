@@ -2,9 +2,10 @@
 
 from ctypes import POINTER, Structure, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
 
-from graphc.backends.cuda.libraries.binding import Binding
+from graphc.backends.cuda.libraries.binding import Binding, Build
 
 CUDA_R_32F = 0
+CUDA_R_16F = 2
 CUDA_R_16BF = 14
 CUBLAS_STATUS_NOT_SUPPORTED = 15
 CUBLAS_OP_N = 0
@@ -26,6 +27,15 @@ CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES = 7
 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES = 8
 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2
 CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE = 4
+CUBLASLT_ALGO_CONFIG_ID = 0
+CUBLASLT_ALGO_CONFIG_TILE_ID = 1
+CUBLASLT_ALGO_CONFIG_SPLITK_NUM = 2
+CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME = 3
+CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING = 4
+CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION = 5
+CUBLASLT_ALGO_CONFIG_STAGES_ID = 6
+CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID = 7
+CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID = 8
 
 
 class Algorithm(Structure):
@@ -51,9 +61,12 @@ _SET_ATTRIBUTE = (_P, c_int, _P, c_size_t)
 
 CUBLAS = Binding(
     title="cuBLASLt",
-    wheel="nvidia-cublas",
-    soname="libcublasLt.so.13",
+    builds=(
+        Build(13, "nvidia-cublas", "libcublasLt.so.13"),
+        Build(12, "nvidia-cublas-cu12", "libcublasLt.so.12"),
+    ),
     version_function="cublasLtGetVersion",
+    cuda_function="cublasLtGetCudartVersion",
     text_function="cublasLtGetStatusString",
     prototypes={
         "cublasLtCreate": (_OUT,),
@@ -67,6 +80,7 @@ CUBLAS = Binding(
         "cublasLtMatmulPreferenceSetAttribute": _SET_ATTRIBUTE,
         "cublasLtMatmulPreferenceDestroy": (_P,),
         "cublasLtMatmulAlgoGetHeuristic": (*[_P] * 7, c_int, POINTER(HeuristicResult), POINTER(c_int)),
+        "cublasLtMatmulAlgoConfigGetAttribute": (POINTER(Algorithm), c_int, _P, c_size_t, POINTER(c_size_t)),
         "cublasLtMatmul": (*[_P] * 12, POINTER(Algorithm), _P, c_size_t, _P),
     },
 )

@@ -1,91 +1,120 @@
-"""Convolutions by cuDNN's legacy API, whose three passes take their arguments in the same order."""
+"""Convolutions by cuDNN's graph API: choosing an engine and its knobs, and running the plan for them."""
 
 from __future__ import annotations
 
-import math
+import re
 import threading
-from ctypes import Array, c_int, c_size_t, c_void_p
+from collections.abc import Iterator
+from contextlib import suppress
+from ctypes import c_void_p
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from graphc.backends.cuda.libraries import cudnn_api as api
-from graphc.backends.cuda.libraries.binding import INT_MAX, Descriptor
+from graphc.backends.cuda.libraries.binding import Descriptor
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
+from graphc.backends.cuda.libraries.cudnn_backend import (
+    Unsupported,
+    count,
+    descriptors,
+    finalised,
+    number,
+    numbers,
+)
+from graphc.backends.cuda.libraries.cudnn_graphs import (
+    BIAS,
+    LEFT,
+    RESULT,
+    RIGHT,
+    expressible,
+    operation_graph,
+)
 from graphc.backends.cuda.libraries.descriptors import ConvDescriptor, Routine
-from graphc.backends.cuda.libraries.routine import ONE, ZERO, LibraryRoutine
+from graphc.backends.cuda.libraries.routine import LibraryRoutine
+from graphc.graph.errors import DeviceError
 
-MAX_WORKSPACE_BYTES = 256 << 20
-RANKED = 32  # more than any pass has algorithms, each counted with and without tensor cores
-UNSUPPORTED = range(api.CUDNN_STATUS_NOT_SUPPORTED, api.CUDNN_STATUS_NOT_SUPPORTED + 1000)
-PASSES = {"forward": "Forward", "images": "BackwardData", "weights": "BackwardFilter"}
-ALGORITHMS = {  # the others use atomics, or transforms that round differently and spread a NaN
-    "forward": {
-        api.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM: "IMPLICIT_GEMM",
-        api.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM: "IMPLICIT_PRECOMP_GEMM",
-        api.CUDNN_CONVOLUTION_FWD_ALGO_GEMM: "GEMM",
-    },
-    "images": {api.CUDNN_CONVOLUTION_BWD_DATA_ALGO_1: "BWD_DATA_ALGO_1"},
-    "weights": {api.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1: "BWD_FILTER_ALGO_1"},
-}
+_MOST_KNOBS = 32
+_MOST_COMPILED = 2  # of the configurations in one list, since each takes about a second to build
 
 
-def _ints(*values: int) -> Array[c_int]:
-    return (c_int * len(values))(*values)
+class _Config(NamedTuple):
+    engine: int
+    knobs: tuple[tuple[int, int], ...]  # the type and the value of each
+
+    @property
+    def name(self) -> str:
+        """As in cuDNN's own logs."""
+        return f"{CUDNN.title} eng{self.engine}" + "".join(f"_k{knob}={value}" for knob, value in self.knobs)
+
+    @classmethod
+    def named(cls, name: str) -> _Config:
+        engine, *rest = map(int, re.findall(r"-?\d+", name))
+        return cls(engine, tuple(zip(rest[::2], rest[1::2], strict=True)))
 
 
-def _lifted(values: tuple[int, ...], neutral: int = 1) -> tuple[int, ...]:
-    """cuDNN has no convolution over one axis, so a second goes before it."""
-    return (neutral, *values) if len(values) == 1 else values
+def _keeps_the_rules(engine: Descriptor, conv: ConvDescriptor) -> bool:
+    """Any other note means atomics, a transform that spreads a NaN, or rounding that was not asked for."""
+    allowed = {api.CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP}
+    if conv.tf32 or conv.dtype != "float32":
+        allowed.add(api.CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
+    return allowed.issuperset(numbers(engine, api.CUDNN_ATTR_ENGINE_NUMERICAL_NOTE))
 
 
-def _shape(shape: tuple[int, ...]) -> tuple[int, Array[c_int]]:
-    sizes = _ints(*shape[:2], *_lifted(shape[2:]))
-    return len(sizes), sizes
-
-
-def _tensor(shape: tuple[int, ...]) -> Descriptor:
-    tensor = CUDNN.descriptor("cudnnCreateTensorDescriptor")
-    CUDNN.call(
-        "cudnnSetTensorNdDescriptorEx", tensor, api.CUDNN_TENSOR_NHWC, api.CUDNN_DATA_FLOAT, *_shape(shape)
+def _suggested(graph: Descriptor, conv: ConvDescriptor, mode: int) -> Iterator[_Config]:
+    heuristic = finalised(
+        api.CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+        {api.CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH: graph, api.CUDNN_ATTR_ENGINEHEUR_MODE: mode},
     )
-    return tensor
+    results = api.CUDNN_ATTR_ENGINEHEUR_RESULTS
+    may_compile = 0 if conv.varies else _MOST_COMPILED  # it would be compiled again for each new size
+    for config in descriptors(
+        heuristic, results, api.CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count(heuristic, results)
+    ):
+        (engine,) = descriptors(
+            config, api.CUDNN_ATTR_ENGINECFG_ENGINE, api.CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1
+        )
+        compiles = api.CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION in numbers(
+            engine, api.CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE
+        )
+        if _keeps_the_rules(engine, conv) and (may_compile or not compiles):
+            may_compile -= compiles
+            yield _Config(number(engine, api.CUDNN_ATTR_ENGINE_GLOBAL_INDEX), tuple(sorted(_knobs(config))))
 
 
-def _filters(shape: tuple[int, ...]) -> Descriptor:
-    filters = CUDNN.descriptor("cudnnCreateFilterDescriptor")
-    CUDNN.call(
-        "cudnnSetFilterNdDescriptor", filters, api.CUDNN_DATA_FLOAT, api.CUDNN_TENSOR_NHWC, *_shape(shape)
+def _knobs(config: Descriptor) -> Iterator[tuple[int, int]]:
+    kind = api.CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR
+    for choice in descriptors(config, api.CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, kind, _MOST_KNOBS):
+        yield (
+            number(choice, api.CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE),
+            number(choice, api.CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE),
+        )
+
+
+def _plan(handle: c_void_p, graph: Descriptor, conv: ConvDescriptor, config: _Config) -> Descriptor | None:
+    engine = finalised(
+        api.CUDNN_BACKEND_ENGINE_DESCRIPTOR,
+        {api.CUDNN_ATTR_ENGINE_OPERATION_GRAPH: graph, api.CUDNN_ATTR_ENGINE_GLOBAL_INDEX: config.engine},
     )
-    return filters
-
-
-def _window(conv: ConvDescriptor) -> Descriptor:
-    window = CUDNN.descriptor("cudnnCreateConvolutionDescriptor")
-    padding, stride, dilation = _lifted(conv.padding, 0), _lifted(conv.stride), _lifted(conv.dilation)
-    CUDNN.call(
-        "cudnnSetConvolutionNdDescriptor",
-        *(window, len(stride), _ints(*padding), _ints(*stride), _ints(*dilation)),
-        *(api.CUDNN_CROSS_CORRELATION, api.CUDNN_DATA_FLOAT),
+    if not _keeps_the_rules(engine, conv):
+        return None
+    choices = [
+        finalised(
+            api.CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR,
+            {api.CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE: knob, api.CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE: value},
+        )
+        for knob, value in config.knobs
+    ]
+    configured = finalised(
+        api.CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+        {api.CUDNN_ATTR_ENGINECFG_ENGINE: engine, api.CUDNN_ATTR_ENGINECFG_KNOB_CHOICES: choices},
     )
-    CUDNN.call("cudnnSetConvolutionGroupCount", window, conv.groups)
-    CUDNN.call(
-        "cudnnSetConvolutionMathType", window, api.CUDNN_DEFAULT_MATH if conv.tf32 else api.CUDNN_FMA_MATH
+    return finalised(
+        api.CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+        {
+            api.CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG: configured,
+            api.CUDNN_ATTR_EXECUTION_PLAN_HANDLE: handle,
+        },
     )
-    return window
-
-
-def _epilogue(conv: ConvDescriptor) -> tuple[Descriptor, Descriptor]:
-    """The bias, and the identity as the activation."""
-    activation = CUDNN.descriptor("cudnnCreateActivationDescriptor")
-    mode = api.CUDNN_ACTIVATION_IDENTITY
-    CUDNN.call("cudnnSetActivationDescriptor", activation, mode, api.CUDNN_PROPAGATE_NAN, 0.0)
-    return _tensor((1, conv.maps[1], *[1] * len(conv.stride))), activation
-
-
-def _expressible(conv: ConvDescriptor) -> bool:
-    counts = map(math.prod, (conv.images, conv.filters, conv.maps))
-    padded = (size + 2 * padding for size, padding in zip(conv.images[2:], conv.padding, strict=True))
-    fits = all(0 < size <= INT_MAX for size in (*counts, *padded, *conv.stride, *conv.dilation))
-    return fits and min(conv.padding) >= 0 and (conv.kind == "forward" or not conv.bias)
 
 
 class Cudnn:
@@ -96,51 +125,54 @@ class Cudnn:
     def _handle(self) -> c_void_p:
         return CUDNN.handle("cudnnCreate")
 
-    def routines(self, conv: ConvDescriptor) -> list[Routine]:
-        if not (_expressible(conv) and CUDNN.library):
-            return []
-        handle, window = self._handle, _window(conv)
-        x, w, y = _tensor(conv.images), _filters(conv.filters), _tensor(conv.maps)
-        a, b, out = {"forward": (x, w, y), "images": (w, y, x), "weights": (x, y, w)}[conv.kind]
-        epilogue = _epilogue(conv) if conv.bias else None
+    def named(self, conv: ConvDescriptor, name: str) -> Routine | None:
+        graph = self._graph(conv)
+        return self._routine(graph, conv, _Config.named(name)) if graph else None
 
-        def launch(
-            algorithm: int, size: int, stream: int, left: int, right: int, result: int, bias: int, work: int
-        ) -> None:
-            first = handle, ONE, a, left, b, right, window, algorithm, work, size, ZERO, out, result
-            with self._lock:
-                CUDNN.call("cudnnSetStream", handle, stream)
-                if epilogue:  # the result stands in for a further term, which is scaled by zero
-                    vector, activation = epilogue
-                    CUDNN.call(
-                        "cudnnConvolutionBiasActivationForward", *first, vector, bias, activation, out, result
-                    )
-                else:
-                    CUDNN.call(f"cudnnConvolution{PASSES[conv.kind]}", *first)
+    def ranked(self, conv: ConvDescriptor) -> Iterator[Routine]:
+        """Each is built when it is reached, which for some engines means compiling a kernel."""
+        if not (graph := self._graph(conv)):
+            return
+        for mode in api.CUDNN_HEUR_MODE_A, api.CUDNN_HEUR_MODE_FALLBACK:
+            with suppress(Unsupported):
+                for config in _suggested(graph, conv, mode):
+                    if routine := self._routine(graph, conv, config):
+                        yield routine
 
+    def _graph(self, conv: ConvDescriptor) -> Descriptor | None:
+        with suppress(Unsupported):
+            if expressible(conv) and CUDNN.library:
+                return operation_graph(conv, self._handle)
+        return None
+
+    def _routine(self, graph: Descriptor, conv: ConvDescriptor, config: _Config) -> Routine | None:
+        # An engine may also refuse by calling a knob's value bad at this size, or by failing to compile.
+        with self._lock, suppress(DeviceError):
+            if plan := _plan(self._handle, graph, conv, config):
+                size = number(plan, api.CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)
+                return LibraryRoutine(config.name, size, partial(self._launch, plan, conv.bias))
+        return None
+
+    def _launch(
+        self,
+        plan: Descriptor,
+        has_bias: bool,
+        stream: int,
+        left: int,
+        right: int,
+        result: int,
+        bias: int,
+        work: int,
+    ) -> None:
+        addresses = {LEFT: left, RIGHT: right, RESULT: result} | ({BIAS: bias} if has_bias else {})
+        pack = finalised(
+            api.CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
+            {
+                api.CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS: list(addresses),
+                api.CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS: list(addresses.values()),
+                api.CUDNN_ATTR_VARIANT_PACK_WORKSPACE: work,
+            },
+        )
         with self._lock:
-            sizes = _workspaces(conv, (handle, a, b, window, out))
-        routines = [
-            LibraryRoutine(
-                f"cuDNN {ALGORITHMS[conv.kind][algorithm]}", size, partial(launch, algorithm, size)
-            )
-            for algorithm, size in sizes.items()
-        ]
-        return [routine for routine in routines if routine.workspace_bytes <= MAX_WORKSPACE_BYTES]
-
-
-def _workspaces(conv: ConvDescriptor, subject: tuple[c_void_p, ...]) -> dict[int, int]:
-    """The bytes that each usable algorithm needs, best first."""
-    allowed = set(ALGORITHMS[conv.kind])
-    if conv.bias:  # no other may have the identity as its activation
-        allowed = {api.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM}
-    query = f"cudnnGetConvolution{PASSES[conv.kind]}"
-    ranking, count, size = (api.Performance * RANKED)(), c_int(), c_size_t()
-    CUDNN.call(f"{query}Algorithm_v7", *subject, RANKED, count, ranking, refusals=UNSUPPORTED)
-    # An entry's own workspace is for its own math type, which may not be the one that was asked for.
-    return {
-        entry.algo: size.value
-        for entry in ranking[: count.value]
-        if entry.algo in allowed and not entry.status and entry.determinism == api.CUDNN_DETERMINISTIC
-        if CUDNN.call(f"{query}WorkspaceSize", *subject, entry.algo, size, refusals=UNSUPPORTED)
-    }
+            CUDNN.call("cudnnSetStream", self._handle, stream)
+            CUDNN.call("cudnnBackendExecute", self._handle, plan, pack)

@@ -1,77 +1,137 @@
-"""The part of cudnn.h that graphc uses, under the header's names."""
+"""The part of cudnn_graph.h that graphc uses, under the header's names. All of it is in cuDNN 9.1."""
 
-from ctypes import POINTER, Structure, c_double, c_float, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_float, c_int, c_int64, c_void_p
+from typing import Any, NamedTuple
 
-from graphc.backends.cuda.libraries.binding import Binding
+from graphc.backends.cuda.libraries.binding import Binding, Build
 
 CUDNN_STATUS_NOT_SUPPORTED = 3000  # its particular reasons have the numbers up to the next thousand
 CUDNN_DATA_FLOAT = 0
-CUDNN_TENSOR_NHWC = 1
+CUDNN_DATA_HALF = 2
+CUDNN_DATA_BFLOAT16 = 9
 CUDNN_CROSS_CORRELATION = 1
-CUDNN_DEFAULT_MATH = 0
-CUDNN_FMA_MATH = 3
-CUDNN_DETERMINISTIC = 1
-CUDNN_ACTIVATION_IDENTITY = 5
-CUDNN_PROPAGATE_NAN = 1
-CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = 0
-CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
-CUDNN_CONVOLUTION_FWD_ALGO_GEMM = 2
-CUDNN_CONVOLUTION_BWD_DATA_ALGO_1 = 1
-CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1
+CUDNN_POINTWISE_ADD = 0
+CUDNN_POINTWISE_IDENTITY = 21
+CUDNN_HEUR_MODE_FALLBACK = 2
+CUDNN_HEUR_MODE_A = 3
+CUDNN_NUMERICAL_NOTE_TENSOR_CORE = 0
+CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP = 9
+CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION = 0
+
+CUDNN_BACKEND_POINTWISE_DESCRIPTOR = 0
+CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR = 1
+CUDNN_BACKEND_ENGINE_DESCRIPTOR = 2
+CUDNN_BACKEND_ENGINECFG_DESCRIPTOR = 3
+CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR = 4
+CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR = 5
+CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR = 7
+CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR = 10
+CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR = 11
+CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR = 12
+CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR = 13
+CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR = 15
+CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR = 16
+CUDNN_BACKEND_TENSOR_DESCRIPTOR = 17
 
 
-class Performance(Structure):
-    """cudnnConvolutionFwdAlgoPerf_t, and its twins for the two gradients"""
-
-    _fields_ = (
-        ("algo", c_int),
-        ("status", c_int),
-        ("time", c_float),
-        ("memory", c_size_t),
-        ("determinism", c_int),
-        ("mathType", c_int),
-        ("reserved", c_int * 3),
-    )
+class ElementType(NamedTuple):
+    code: int
+    ctype: Any
 
 
-_P, _OUT, _INTS = c_void_p, POINTER(c_void_p), POINTER(c_int)
-_SET_ARRAY = (_P, c_int, c_int, c_int, _INTS)
-_RANK: tuple[type, ...] = (*[_P] * 5, c_int, _INTS, POINTER(Performance))
-_MEASURE: tuple[type, ...] = (*[_P] * 5, c_int, POINTER(c_size_t))
-_RUN = (*[_P] * 7, c_int, _P, c_size_t, _P, _P, _P)
+CUDNN_TYPE_HANDLE = ElementType(0, c_void_p)
+CUDNN_TYPE_DATA_TYPE = ElementType(1, c_int)
+CUDNN_TYPE_BOOLEAN = ElementType(2, c_bool)
+CUDNN_TYPE_INT64 = ElementType(3, c_int64)
+CUDNN_TYPE_FLOAT = ElementType(4, c_float)
+CUDNN_TYPE_VOID_PTR = ElementType(6, c_void_p)
+CUDNN_TYPE_CONVOLUTION_MODE = ElementType(7, c_int)
+CUDNN_TYPE_HEUR_MODE = ElementType(8, c_int)
+CUDNN_TYPE_KNOB_TYPE = ElementType(9, c_int)
+CUDNN_TYPE_NUMERICAL_NOTE = ElementType(11, c_int)
+CUDNN_TYPE_POINTWISE_MODE = ElementType(14, c_int)
+CUDNN_TYPE_BACKEND_DESCRIPTOR = ElementType(15, c_void_p)
+CUDNN_TYPE_BEHAVIOR_NOTE = ElementType(19, c_int)
+
+
+class Attribute(NamedTuple):
+    code: int
+    type: ElementType
+
+
+CUDNN_ATTR_POINTWISE_MODE = Attribute(0, CUDNN_TYPE_POINTWISE_MODE)
+CUDNN_ATTR_POINTWISE_MATH_PREC = Attribute(1, CUDNN_TYPE_DATA_TYPE)
+CUDNN_ATTR_CONVOLUTION_COMP_TYPE = Attribute(100, CUDNN_TYPE_DATA_TYPE)
+CUDNN_ATTR_CONVOLUTION_CONV_MODE = Attribute(101, CUDNN_TYPE_CONVOLUTION_MODE)
+CUDNN_ATTR_CONVOLUTION_DILATIONS = Attribute(102, CUDNN_TYPE_INT64)
+CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES = Attribute(103, CUDNN_TYPE_INT64)
+CUDNN_ATTR_CONVOLUTION_POST_PADDINGS = Attribute(104, CUDNN_TYPE_INT64)
+CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS = Attribute(105, CUDNN_TYPE_INT64)
+CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS = Attribute(106, CUDNN_TYPE_INT64)
+CUDNN_ATTR_ENGINEHEUR_MODE = Attribute(200, CUDNN_TYPE_HEUR_MODE)
+CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH = Attribute(201, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_ENGINEHEUR_RESULTS = Attribute(202, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_ENGINECFG_ENGINE = Attribute(300, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_ENGINECFG_KNOB_CHOICES = Attribute(302, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_EXECUTION_PLAN_HANDLE = Attribute(400, CUDNN_TYPE_HANDLE)
+CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG = Attribute(401, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE = Attribute(402, CUDNN_TYPE_INT64)
+CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE = Attribute(600, CUDNN_TYPE_KNOB_TYPE)
+CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE = Attribute(601, CUDNN_TYPE_INT64)
+CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA = Attribute(700, CUDNN_TYPE_FLOAT)
+CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA = Attribute(701, CUDNN_TYPE_FLOAT)
+CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC = Attribute(702, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W = Attribute(703, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X = Attribute(704, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y = Attribute(705, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA = Attribute(706, CUDNN_TYPE_FLOAT)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA = Attribute(707, CUDNN_TYPE_FLOAT)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC = Attribute(708, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W = Attribute(709, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX = Attribute(710, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY = Attribute(711, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA = Attribute(712, CUDNN_TYPE_FLOAT)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA = Attribute(713, CUDNN_TYPE_FLOAT)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC = Attribute(714, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW = Attribute(715, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X = Attribute(716, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY = Attribute(717, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR = Attribute(750, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_POINTWISE_XDESC = Attribute(751, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_POINTWISE_BDESC = Attribute(752, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATION_POINTWISE_YDESC = Attribute(753, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_OPERATIONGRAPH_HANDLE = Attribute(800, CUDNN_TYPE_HANDLE)
+CUDNN_ATTR_OPERATIONGRAPH_OPS = Attribute(801, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT = Attribute(900, CUDNN_TYPE_INT64)
+CUDNN_ATTR_TENSOR_DATA_TYPE = Attribute(901, CUDNN_TYPE_DATA_TYPE)
+CUDNN_ATTR_TENSOR_DIMENSIONS = Attribute(902, CUDNN_TYPE_INT64)
+CUDNN_ATTR_TENSOR_STRIDES = Attribute(903, CUDNN_TYPE_INT64)
+CUDNN_ATTR_TENSOR_UNIQUE_ID = Attribute(906, CUDNN_TYPE_INT64)
+CUDNN_ATTR_TENSOR_IS_VIRTUAL = Attribute(907, CUDNN_TYPE_BOOLEAN)
+CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS = Attribute(1000, CUDNN_TYPE_INT64)
+CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS = Attribute(1001, CUDNN_TYPE_VOID_PTR)
+CUDNN_ATTR_VARIANT_PACK_WORKSPACE = Attribute(1003, CUDNN_TYPE_VOID_PTR)
+CUDNN_ATTR_ENGINE_OPERATION_GRAPH = Attribute(1300, CUDNN_TYPE_BACKEND_DESCRIPTOR)
+CUDNN_ATTR_ENGINE_GLOBAL_INDEX = Attribute(1301, CUDNN_TYPE_INT64)
+CUDNN_ATTR_ENGINE_NUMERICAL_NOTE = Attribute(1303, CUDNN_TYPE_NUMERICAL_NOTE)
+CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE = Attribute(1305, CUDNN_TYPE_BEHAVIOR_NOTE)
+
+_P, _OUT = c_void_p, POINTER(c_void_p)
 
 CUDNN = Binding(
     title="cuDNN",
-    wheel="nvidia-cudnn-cu13",
-    soname="libcudnn.so.9",
+    builds=(Build(13, "nvidia-cudnn-cu13", "libcudnn.so.9"), Build(12, "nvidia-cudnn-cu12", "libcudnn.so.9")),
     version_function="cudnnGetVersion",
+    cuda_function="cudnnGetCudartVersion",
     text_function="cudnnGetErrorString",
     prototypes={
         "cudnnCreate": (_OUT,),
         "cudnnSetStream": (_P, _P),
-        "cudnnCreateTensorDescriptor": (_OUT,),
-        "cudnnSetTensorNdDescriptorEx": _SET_ARRAY,
-        "cudnnDestroyTensorDescriptor": (_P,),
-        "cudnnCreateFilterDescriptor": (_OUT,),
-        "cudnnSetFilterNdDescriptor": _SET_ARRAY,
-        "cudnnDestroyFilterDescriptor": (_P,),
-        "cudnnCreateConvolutionDescriptor": (_OUT,),
-        "cudnnSetConvolutionNdDescriptor": (_P, c_int, _INTS, _INTS, _INTS, c_int, c_int),
-        "cudnnSetConvolutionGroupCount": (_P, c_int),
-        "cudnnSetConvolutionMathType": (_P, c_int),
-        "cudnnDestroyConvolutionDescriptor": (_P,),
-        "cudnnCreateActivationDescriptor": (_OUT,),
-        "cudnnSetActivationDescriptor": (_P, c_int, c_int, c_double),
-        "cudnnDestroyActivationDescriptor": (_P,),
-        "cudnnGetConvolutionForwardAlgorithm_v7": _RANK,
-        "cudnnGetConvolutionBackwardDataAlgorithm_v7": _RANK,
-        "cudnnGetConvolutionBackwardFilterAlgorithm_v7": _RANK,
-        "cudnnGetConvolutionForwardWorkspaceSize": _MEASURE,
-        "cudnnGetConvolutionBackwardDataWorkspaceSize": _MEASURE,
-        "cudnnGetConvolutionBackwardFilterWorkspaceSize": _MEASURE,
-        "cudnnConvolutionForward": _RUN,
-        "cudnnConvolutionBackwardData": _RUN,
-        "cudnnConvolutionBackwardFilter": _RUN,
-        "cudnnConvolutionBiasActivationForward": (*_RUN, *[_P] * 5),
+        "cudnnBackendCreateDescriptor": (c_int, _OUT),
+        "cudnnBackendSetAttribute": (_P, c_int, c_int, c_int64, _P),
+        "cudnnBackendGetAttribute": (_P, c_int, c_int, c_int64, POINTER(c_int64), _P),
+        "cudnnBackendFinalize": (_P,),
+        "cudnnBackendExecute": (_P, _P, _P),
+        "cudnnBackendDestroyDescriptor": (_P,),
     },
 )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from ctypes import c_float, pointer
 from dataclasses import dataclass
 
-ONE, ZERO = pointer(c_float(1)), pointer(c_float(0))  # scales of the new and the old result; 0 is not read
 ALIGNMENT = 16  # of the addresses that a routine is given
 WORKSPACE_ALIGNMENT = 256  # what cuBLASLt demands
+USUAL_WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for cuBLASLt on its newest GPUs
+MAX_WORKSPACE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
