@@ -8,11 +8,11 @@ BIN := .venv/bin
 demo: .venv/has-examples
 	$(BIN)/python examples/read_digits.py $(ARGS)
 
-test: .venv/has-examples .venv/has-test .venv/browser
+test: .venv/has-examples .venv/has-test .venv/cudnn .venv/browser
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra $(ARGS)
 
 # `make test` runs a sample of the cases that compile and of the GPU's tiles, and a short demo. This runs the slow rest.
-sweep: .venv/has-examples .venv/has-test
+sweep: .venv/has-examples .venv/has-test .venv/cudnn
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra -m sweep $(ARGS)
 
 lint: .venv/has-lint
@@ -41,6 +41,12 @@ $(BIN)/python:
 	command -v chromium || command -v chromium-browser || command -v google-chrome \
 	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core; } \
 	  || $(BIN)/playwright install --only-shell chromium
+	touch $@
+
+# Only if there is none: its wheels for CUDA 12 and 13 overwrite each other, and PyTorch may have brought one.
+.venv/cudnn: | .venv/has-test
+	$(BIN)/python -m pip freeze | grep -q '^nvidia.cudnn.cu' \
+	  || $(BIN)/python -m pip install --quiet "nvidia-cudnn-cu13>=9.12,<10; sys_platform == 'linux'"
 	touch $@
 
 .venv/has-%: pyproject.toml setup.py | $(BIN)/python
