@@ -80,19 +80,14 @@ class Reader:
             if place.root is root:
                 positions[node.out] = position = self.follow(place, at)
                 self.computed[node.out] = self.pointwise(node, position, None)
-        written = [
-            (x, position, self.computed[x]) for x, position in positions.items() if x in self.group.writes
-        ]
-        own = [(*self.builder.place(x, position), value) for x, position, value in written]
-        return [
-            *(Store(buffer, address, cast(value, buffer.dtype)) for buffer, address, value in own),
-            *(
-                s
-                for x, *element in written
-                for copy in self.builder.carried.get(x, ())
-                for s in copy.write(*element)
-            ),
-        ]
+        stores: list[Store] = []
+        copies: list[Store] = []  # last, since loops follow the first store's order
+        for x in filter(self.group.writes.__contains__, positions):
+            buffer, address = self.builder.place(x, positions[x])
+            stores.append(Store(buffer, address, cast(self.computed[x], buffer.dtype)))
+            for copy in self.builder.carried.get(x, ()):
+                copies += copy.write(positions[x], self.computed[x])
+        return stores + copies
 
     def follow(self, place: Place, position: Position) -> Position:
         shapes = self.builder.shapes.of

@@ -95,7 +95,7 @@ def with_scaled_gradients(
 ) -> tuple[list[Variable], list[Variable]]:
     """The same values, and the gradients at the places where they have lost the factor again."""
     inverse = scalar.inv(factor)
-    scaled = {
+    scaled: dict[Variable, Variable] = {
         x: cast(factor, x.dtype) for x in leaves(outputs) if isinstance(x, Seed) and x.dtype not in HALVES
     }
     plain: dict[Variable, Variable] = {}

@@ -28,6 +28,13 @@ FIRST_TESTS = {
     "smoke": ("test_smoke.py", "", math.inf),
     "demo": ("test_demo.py", "training", math.inf),
     "tile-core": ("test_tile_core.py", "", 0.3),
+    "halves": ("test_half.py", "", 0.1),
+    "mixed-precision": ("test_mixed_precision.py", "", 0.1),
+    "joined-launches": ("test_joined_launches.py", "", 0.1),
+    "attention": ("test_attention_tiles.py", "", 0.1),
+    "scans": ("test_scans.py", "", 0.1),
+    "prefetch": ("test_prefetch.py", "", 0.1),
+    "autotuner": ("test_autotuner.py", "", 0.1),
     "cuDNN": ("test_library_routines.py", "cudnn", 0.2),
     "cuBLAS": ("test_library_routines.py", "cublas", 0.2),
 }

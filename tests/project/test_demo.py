@@ -15,12 +15,21 @@ PACKAGES = "mlxtend", "PIL", "tqdm"
 
 
 @pytest.mark.parametrize(
-    ("options", "most"), [(["--steps", 400], 15), pytest.param([], 6, marks=pytest.mark.sweep)]
+    ("options", "most", "precision"),
+    [
+        (["--steps", 400], 15, "float32"),
+        *(
+            pytest.param([], 6, p, marks=pytest.mark.sweep)
+            for p in ("float32", "mixed_bfloat16", "mixed_float16")
+        ),
+    ],
 )
-def test_it_learns_to_read(tmp_path, options, most):
+def test_it_learns_to_read(tmp_path, options, most, precision):
     require(*PACKAGES)
     one_thread = {"OMP_NUM_THREADS": "1"}  # as other tests run too
-    done = run_python(DEMO, "--device", "cpu", *options, cwd=tmp_path, environment=one_thread)
+    flags = f"precision={precision}"
+    done = run_python(DEMO, "--device", "cpu", *options, flags=flags, cwd=tmp_path, environment=one_thread)
+    assert ("float16(" in done.stdout) == (precision != "float32")
     assert float(re.search(r"Character error: ([\d.]+)%", done.stdout)[1]) <= most
     assert "Conv2d{padding=half} + add + MaxPool" in done.stdout and "100%" in done.stderr
     assert (tmp_path / "readings.png").read_bytes().startswith(b"\x89PNG")

@@ -88,6 +88,9 @@ def every_kind_of_kernel(dtype):
         labels.dot(labels.T),
         (x > 0).any(0),
         labels.astype("int8").max(),
+        graphc.scan(lambda row, h: T.tanh(h.dot(w[:3, 0, 0]) + row), x[:4, :, 0, :3], x[0, :, 0, :3])[0],
+        T.nnet.softmax(x @ x.swapaxes(2, 3), axis=3) @ x,
+        *((x.astype(half) * 3).astype("float32") for half in ("float16", "bfloat16")),
     ]
     for op in SCALAR_OPS.values():
         for source in (x, labels, labels.astype("uint8"), labels > 0):
@@ -95,7 +98,11 @@ def every_kind_of_kernel(dtype):
                 outputs.append(op(*[source, source[::-1], source[:, ::-1]][: op.arity]))
             except TypeError:
                 continue  # not defined for that dtype
-    return graphc.function([x, w, labels], outputs, device="numpy"), [(40, 3, 16, 40), (20, 3, 3, 3), (40, 2)]
+    return graphc.function([x, w, labels], outputs, device="numpy", precision="tf32"), [
+        (40, 3, 16, 40),
+        (20, 3, 3, 3),
+        (40, 2),
+    ]
 
 
 @pytest.mark.sweep
@@ -119,7 +126,7 @@ def test_every_kernel_compiles(architecture, tmp_path):
         command = [find_nvcc(), "--cubin", f"-arch={architecture}", *OPTIONS, "module.cu"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-    assert used == templates
+    assert used == templates - ({"attention"} if architecture == "sm_75" else set())
 
 
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (16, 32), (32, 16), (64, 32)])

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from graphc.backends.codegen import Generator
 from graphc.backends.cuda.product import precision_for
 from graphc.backends.cuda.staging import Stager
 from graphc.backends.cuda.tiles import vector_width
 from graphc.backends.cuda.vectors import bare_load
-from graphc.graph.sizes import is_below
+from graphc.backends.script import Launch
+from graphc.graph.sizes import ceil_div, is_below
 from graphc.plan.expr import Expr, Load, Named, Store, call, flat_axis
 from graphc.plan.index import Axis, Index, Position
 from graphc.plan.kernels import Kernel, Native
@@ -19,7 +21,7 @@ from graphc.plan.operands import Epilogue, Operand
 from graphc.plan.problems import AttentionGradProblem, AttentionProblem, Method
 from graphc.plan.target import Target
 
-OWN_ROWS, THREADS = 64, 128  # of a block
+_OWN_ROWS, _THREADS = 64, 128  # of a block
 _WIDTHS = (32, 64, 128)  # of a stage, which holds a whole head
 _FEWEST_QUERIES = 16  # a warp's rows
 
@@ -88,10 +90,15 @@ class AttentionPass(Native):
 
     @property
     def shared_bytes(self) -> int:
-        elements = sum((OWN_ROWS + self.others) * pair.own.width for pair in self.pairs)
-        elements += sum((OWN_ROWS + mix.other.width) * self.others for mix in self.mixes)
-        drained = max(OWN_ROWS * (mix.other.width + 8) * 4 for mix in self.mixes)
+        elements = sum((_OWN_ROWS + self.others) * pair.own.width for pair in self.pairs)
+        elements += sum((_OWN_ROWS + mix.other.width) * self.others for mix in self.mixes)
+        drained = max(_OWN_ROWS * (mix.other.width + 8) * 4 for mix in self.mixes)
         return max(elements * 16 // vector_width(self.precision), drained)
+
+    def launches(self, generator: Generator) -> Iterator[Launch]:
+        blocks = self.batch.extent * ceil_div(self.own.extent, _OWN_ROWS)
+        launch = generator.emit("attention", self, blocks, (_THREADS, 1))
+        yield replace(launch, method=f"{self.precision} tiles of scores", shared_bytes=self.shared_bytes)
 
 
 def in_tiles(problem: AttentionProblem, target: Target) -> Method:

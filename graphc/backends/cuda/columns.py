@@ -6,19 +6,41 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from graphc.backends.codegen import Generator
 from graphc.backends.cuda.vectors import Vectors
+from graphc.backends.script import Launch
+from graphc.graph.sizes import ceil_div
 from graphc.plan.expr import Call, Expr, Literal, Load, call, cast, neutral
 from graphc.plan.index import Axis, Index, unflatten
 from graphc.plan.kernels import Columns, Kernel, Map, Native
 from graphc.plan.substitution import substituted
 
-DEPTH = 16  # threads down each column. It sets the order of the sum.
+_DEPTH = 16  # threads down each column. It sets the order of the sum.
 
 
 @dataclass(frozen=True)
-class ColumnsInParts(Native):
+class ColumnFolds(Native):
+    """See columns.cu.j2."""
+
     parts: Columns
-    whole: Columns  # which combines their results
+    whole: Columns | None = None  # which combines their results
+
+    def launches(self, generator: Generator) -> Iterator[Launch]:
+        k, terms = self.parts, [total.term for total in self.parts.totals]
+        vectors = Vectors.of(k.kept.inner, k.alongside, terms, k.reduced.axes)
+        width = 4 if vectors else 1
+        yield generator.emit(
+            "columns",
+            k,
+            ceil_div(k.kept.size, 32) * k.split_k.axis.extent,
+            (32 // width, _DEPTH),
+            rereads=bool(self.whole),
+            whole=self.whole,
+            vectors=vectors,
+            narrow=float32_factors(terms, k.reduced.axes) if k.combine == "add" else None,
+            width=width,
+            DEPTH=_DEPTH,
+        )
 
 
 def float32_factors(terms: Sequence[Expr], down: Collection[Axis]) -> list[list[Expr]] | None:
@@ -40,22 +62,16 @@ def float32_factors(terms: Sequence[Expr], down: Collection[Axis]) -> list[list[
     return found if len(found) == len(terms) else None
 
 
-def narrow_terms(k: Columns) -> list[list[Expr]] | None:
-    return float32_factors([total.term for total in k.totals], k.reduced.axes) if k.combine == "add" else None
-
-
-def vectors_of(k: Columns) -> Vectors | None:
-    return Vectors.of(k.kept.inner, k.alongside, [total.term for total in k.totals], k.reduced.axes)
-
-
-def joined(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
-    rest = list(kernels[::-1])
-    while rest:
-        k = rest.pop()
-        if isinstance(k, Columns) and rest and isinstance(rest[-1], Columns) and _combines(rest[-1], k):
-            yield ColumnsInParts(k, rest.pop())  # type: ignore[arg-type]
+def joined(kernels: Sequence[Kernel]) -> list[Kernel]:
+    done: list[Kernel] = []
+    for k in kernels:
+        if not isinstance(k, Columns):
+            done.append(k)
+        elif done and isinstance(last := done[-1], ColumnFolds) and _combines(k, last.parts):
+            done[-1] = ColumnFolds(last.parts, k)
         else:
-            yield (_written_out(k) if isinstance(k, Columns) else None) or k
+            done.append(_written_out(k) or ColumnFolds(k))
+    return done
 
 
 def _combines(whole: Columns, parts: Columns) -> bool:
@@ -67,7 +83,7 @@ def _written_out(k: Columns) -> Map | None:
     """A sum of a few parts needs no thread for each. The order is the same."""
     length, is_plain = k.reduced.size, all(isinstance(total.term, Load) for total in k.totals)
     if (
-        not (isinstance(length, int) and length <= DEPTH and is_plain and k.split_k.axis.extent == 1)
+        not (isinstance(length, int) and length <= _DEPTH and is_plain and k.split_k.axis.extent == 1)
         or k.alongside
     ):
         return None

@@ -31,7 +31,6 @@ from graphc.graph.types import itemsize
 from graphc.plan.expr import Buffer, Expr, Load, Store, walk
 from graphc.plan.index import Axis
 from graphc.plan.kernels import (
-    Columns,
     Contraction,
     Custom,
     Kernel,
@@ -177,7 +176,7 @@ class CudaGenerator(Generator):
         yield Method("the plain template", product.plainly)
 
     def joined(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
-        return recurrence.joined(list(columns.joined(kernels)))
+        return recurrence.joined(columns.joined(kernels))
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:
         return fused_horizontally(script, self._fused_horizontally)
@@ -195,14 +194,11 @@ class CudaGenerator(Generator):
                 lanes = _lanes_for(kernel.length)
                 block = (lanes, _THREADS // lanes)
                 yield self._emit("rows", kernel, ceil_div(count, block[1]), block, count=count, lanes=lanes)
-            case Columns():
-                yield self._columns(kernel)
-            case columns.ColumnsInParts(parts, whole):
-                yield self._columns(parts, whole)
+            case columns.ColumnFolds():
+                self._has_column_sums = True
+                yield from kernel.launches(self)
             case recurrence.Phases():
-                blocks, block = kernel.row.extent * ceil_div(kernel.width, 32), (32, recurrence.DEPTH)
-                launch = self.emit("phases", kernel, blocks, block, rereads=True, DEPTH=recurrence.DEPTH)
-                yield replace(launch, method="a block for each row and 32 columns")
+                yield from kernel.launches(self)
             case Running():
                 yield self._emit(
                     "running", kernel, ceil_div(kernel.lines.size * kernel.split_k.axis.extent, _THREADS)
@@ -214,14 +210,8 @@ class CudaGenerator(Generator):
             case TiledTogether(members):
                 yield self._fused_horizontally([self._tiled(member, is_alone=False) for member in members])
             case attention.AttentionPass():
-                blocks, self._has_tiles = (
-                    kernel.batch.extent * ceil_div(kernel.own.extent, attention.OWN_ROWS),
-                    True,
-                )
-                launch = self.emit("attention", kernel, blocks, (attention.THREADS, 1))
-                yield replace(
-                    launch, method=f"{kernel.precision} tiles of scores", shared_bytes=kernel.shared_bytes
-                )
+                self._has_tiles = True
+                yield from kernel.launches(self)
             case LibraryCall():
                 yield kernel.launch()
             case ScatterKernel():
@@ -259,45 +249,29 @@ class CudaGenerator(Generator):
         small = _is_small(k.span.size) and all(_is_small(buffer.count) for buffer in launch.buffers)
         return SmallMap(**vars(launch)) if small else launch
 
-    def _columns(self, k: Columns, whole: Columns | None = None) -> Launch:
-        self._has_column_sums, vectors = True, columns.vectors_of(k)
-        width = 4 if vectors else 1
-        return self.emit(
-            "columns",
-            k,
-            ceil_div(k.kept.size, 32) * k.split_k.axis.extent,
-            (32 // width, columns.DEPTH),
-            rereads=bool(whole),
-            whole=whole,
-            vectors=vectors,
-            narrow=columns.narrow_terms(k),
-            width=width,
-            DEPTH=columns.DEPTH,
-        )
-
-    def _fused_horizontally(self, maps: Sequence[Launch]) -> Launch:
-        buffers: list[Buffer] = list(dict.fromkeys(buffer for each in maps for buffer in each.buffers))
+    def _fused_horizontally(self, launches: Sequence[Launch]) -> Launch:
+        buffers: list[Buffer] = list(dict.fromkeys(buffer for each in launches for buffer in each.buffers))
         pointers = {buffer: f"p{number}" for number, buffer in enumerate(buffers)}
         parameters = [f"{storage_name(buffer.dtype)}* {name}" for buffer, name in pointers.items()]
-        stops, members = list(accumulate(each.tasks for each in maps)), []
-        for number, (each, stop) in enumerate(zip(maps, stops, strict=True)):
+        stops, members = list(accumulate(each.tasks for each in launches)), []
+        for number, (each, stop) in enumerate(zip(launches, stops, strict=True)):
             sizes = {f"s{number}_{i}": ctype for i, (ctype, _) in enumerate(each.sizes)}
             parameters += [f"{ctype} {name}" for name, ctype in sizes.items()]
             arguments = [*map(pointers.__getitem__, each.buffers), *sizes]
             members.append(
                 {"function": each.function, "arguments": arguments, "start": stop - each.tasks, "stop": stop}
             )
-        first = maps[0]
+        first = launches[0]
         bounds = first.block[0] if isinstance(first, SmallMap) else f"{first.block[0]}, 1"
         text = self._render("horizontal", name=NAME, parameters=parameters, members=members, bounds=bounds)
         return Launch(
             self._named("horizontal", text),
             buffers,
-            [size for each in maps for size in each.sizes],
+            [size for each in launches for size in each.sizes],
             stops[-1],
             first.block,
             first.method,
-            written=frozenset().union(*(each.written for each in maps)),
+            written=frozenset().union(*(each.written for each in launches)),
             shared_bytes=first.shared_bytes,
             advice=first.advice,
         )

@@ -6,15 +6,17 @@ around it join it, if each row of theirs needs only the same row of what the oth
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import gcd
 from typing import NamedTuple
 
+from graphc.backends.codegen import Generator
 from graphc.backends.cuda.kernels import TransposeKernel
 from graphc.backends.cuda.staging import Stager
-from graphc.graph.sizes import Size, divide_exactly, equal
+from graphc.backends.script import Launch
+from graphc.graph.sizes import Size, ceil_div, divide_exactly, equal
 from graphc.graph.types import FLOATS
 from graphc.plan.expr import Buffer, Expr, Load, Named, Store, parts, walk
 from graphc.plan.index import Axis, flatten, unflatten
@@ -22,7 +24,7 @@ from graphc.plan.kernels import Kernel, Map, Native, Prepared
 from graphc.plan.problems import GemmProblem, ProductProblem
 from graphc.plan.substitution import substituted
 
-DEPTH = 16  # threads down each column of the product
+_DEPTH = 16  # threads down each column of the product
 _MOST_GROUPS = 8  # of columns, whose sums then fit 48 KB of shared memory in float64 too
 # In multiply-adds. Each row reads all the weights from the cache, so more work is better done in tiles.
 _MOST_WORK = 2**23
@@ -59,8 +61,13 @@ class Phases(Native):
         return [self.row]
 
     def accesses(self) -> list[Load | Store]:
-        phases = (store for phase in (*self.before, self.product, *self.after) for store in phase.stores)
-        return _accesses([self.product.left, self.product.right, *phases])
+        phases = (store for phase in (*self.before, *self.after) for store in phase.stores)
+        return _accesses([self.product.left, self.product.right, *self.product.stores, *phases])
+
+    def launches(self, generator: Generator) -> Iterator[Launch]:
+        blocks = self.row.extent * ceil_div(self.width, 32)
+        launch = generator.emit("phases", self, blocks, (32, _DEPTH), rereads=True, DEPTH=_DEPTH)
+        yield replace(launch, method="a block for each row and 32 columns")
 
 
 def by_rows(problem: ProductProblem) -> list[Kernel] | None:

@@ -43,7 +43,7 @@ class ForeignArray:
         facts = getattr(array, "__cuda_array_interface__", None)
         # Before version 3, which PyTorch lacks, the interface says nothing of streams.
         # Nor has it a word for bfloat16.
-        if ((facts or {}).get("version", 0) < 3 or "V" in facts["typestr"]) and dlpack.is_on_gpu(array):
+        if (not facts or facts.get("version", 0) < 3 or "V" in facts["typestr"]) and dlpack.is_on_gpu(array):
             facts = dlpack.imported(array, LEGACY_STREAM)
         if facts is None:
             return None
