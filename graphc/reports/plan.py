@@ -75,16 +75,13 @@ class Plan:
 
     def text(self, reasons: bool = False) -> str:
         size = counted(len(self.steps), "step")
+        remarks = [f"({text})" for text in (self.note, self.advice) if text]
         if self.target != "numpy":
             kernels = sum(step.kernels for step in self.steps)
             size += f", {counted(kernels, 'kernel')}, {self.arena_bytes / 2**20:.2f} MiB of intermediates"
-            size += (
-                f"; {self.launches:,} launch{'es' * (self.launches != 1)} and {_bytes(self.traffic)} a call"
-            )
-        lines = [
-            f"Plan for {self.target}: {size}",
-            *(f"  ({text})" for text in (self.note, self.advice) if text),
-        ]
+            launches = f"{self.launches:,} launch{'es' * (self.launches != 1)}"
+            remarks.append(f"A call: {launches}, {_bytes(self.traffic)} read and written")
+        lines = [f"Plan for {self.target}: {size}", *(f"  {remark}" for remark in remarks)]
         lines += [f"  in  {text}" for text in self.inputs]
         lines += [line for step in self.walk() for line in step._lines(reasons)]
         if any("*" in text for text in self.inputs):

@@ -43,7 +43,7 @@ def test_the_counts_are_exact_where_kernels_touch_whole_buffers(rng):
     values = normal(rng, (7, 16, 32), (16, 32))
     plan = f.plan(*values)
     assert (plan.launches, plan.traffic) == counted(f, *values)
-    assert f"; {plan.launches} launches and {plan.traffic / 1000:.1f} kB a call" in str(plan)
+    assert f"A call: {plan.launches} launches, {plan.traffic / 1000:.1f} kB read and written" in str(plan)
 
 
 @pytest.mark.simulated
