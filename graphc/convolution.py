@@ -18,8 +18,8 @@ from graphc.tensor.nnet.conv_ops import padding_of
 class Convolution:
     """A convolution over 1, 2 or 3 axes, and its two gradients.
 
-    Images are (batch, channels, *space) and weights (out channels, channels / groups, *kernel), in float32
-    or float64. `stride`, `padding` and `dilation` are one number, or one for each axis; a padding may also be
+    Images are (batch, channels, *space) and weights (out channels, channels / groups, *kernel), of any float
+    dtype. `stride`, `padding` and `dilation` are one number, or one for each axis; a padding may also be
     a (before, after) pair. Unless `flip`, it is a cross-correlation, as in most libraries.
 
     It runs where the arrays are: NumPy's on the CPU, and anything with `__cuda_array_interface__` on the

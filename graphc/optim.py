@@ -12,10 +12,11 @@ from graphc.graph.errors import DisconnectedInputError, GraphTypeError
 from graphc.graph.shared import SharedVariable, shared
 from graphc.graph.state import assign
 from graphc.graph.traversal import leaves
-from graphc.graph.types import FLOATS, Array
+from graphc.graph.types import FLOATS, Array, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
 from graphc.ops.freezing import Assuming, requires_grad
+from graphc.ops.half import rounded, widened
 from graphc.tensor.scan import Updates
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "clip_grad_norm", "clip_grad_value"]
@@ -31,6 +32,11 @@ def clip_grad_norm(gradients: Sequence[Variable], max_norm: Any) -> list[Variabl
 def clip_grad_value(gradients: Sequence[Variable], limit: float) -> list[Variable]:
     """The gradients, with each element kept between `-limit` and `limit`."""
     return [T.clip(g, like(-limit, g), like(limit, g)) for g in gradients]
+
+
+def _working(p: Variable) -> str:
+    """The dtype of a parameter's step. In float16, a squared gradient and `eps` would be 0."""
+    return upcast(p.dtype, "float32")
 
 
 def _check(high: float = np.inf, **settings: float | None) -> None:
@@ -78,7 +84,7 @@ class Optimizer:
             self._state["steps"] = shared(np.zeros(len(self.params), "int64"), "steps")
         for number, p in enumerate(self.params):
             for kind in filter(kinds.__getitem__, kinds):
-                zeros = np.zeros(p.storage.shape, p.dtype)
+                zeros = np.zeros(p.storage.shape, _working(p))
                 self._state[f"{number}.{kind}"] = shared(zeros, broadcastable=p.broadcastable)
 
     def state(self) -> dict[str, SharedVariable]:
@@ -116,7 +122,7 @@ class Optimizer:
         rate = Assuming(flags)(self._rate)
         if not numbers:
             return Updates({shared(0.0): rate})  # changes nothing, but lets the function notice an unfreezing
-        slopes = [T.cast(gradients[number], self.params[number].dtype) for number in numbers]
+        slopes = [T.cast(gradients[number], _working(self.params[number])) for number in numbers]
         slopes = slopes if self.clip_value is None else clip_grad_value(slopes, self.clip_value)
         slopes = slopes if self.clip_norm is None else clip_grad_norm(slopes, self.clip_norm)
         updates = Updates()
@@ -124,7 +130,8 @@ class Optimizer:
             updates[steps] = steps + T.unbroadcast(np.isin(range(len(self.params)), numbers), 0)
         for number, g in zip(numbers, slopes, strict=True):
             p = self.params[number]
-            updates[p] = self.step(p, g, T.cast(rate, p.dtype), Slots(self, number, updates))
+            new = self.step(widened(p), g, T.cast(rate, g.dtype), Slots(self, number, updates))
+            updates[p] = rounded(new, p.dtype)
         return updates
 
     def step(self, p: Variable, g: Variable, rate: Variable, slots: Slots) -> Variable:
@@ -144,7 +151,7 @@ class Slots:
 
     def of_steps(self, formula: Callable[[Variable], Variable]) -> Variable:
         """A function of how many steps the parameter has taken. One kernel works it out for all of them."""
-        return T.cast(formula(self._state["steps"]), self._parameter.dtype)[self._number]
+        return T.cast(formula(self._state["steps"]), _working(self._parameter))[self._number]
 
     def accumulate(self, kind: str, keep: float, term: Variable) -> Variable:
         """The new value of the sum called `kind`: `keep` of its old one, plus `term`."""

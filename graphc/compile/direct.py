@@ -13,6 +13,7 @@ import numpy as np
 from graphc.backends.devices import choose, current_flags
 from graphc.execute.region import Region
 from graphc.execute.values import Values
+from graphc.graph.dlpack import exportable
 from graphc.graph.errors import DeviceError, GraphTypeError, ShapeError
 from graphc.graph.shared import Storage
 from graphc.graph.types import TensorType, dtype_name, itemsize, viewed
@@ -139,7 +140,7 @@ class Direct:
                 ready.runner(given, into=[result])
             except DoesNotFit as failure:
                 raise ready.segment.explained(failure, given, device, ready.sizes) from None
-        return result if out is None else out
+        return exportable(result) if out is None else out
 
     def _region(
         self, operands: Sequence[CallerArray], sizes: int, out: CallerArray | None, device: Any

@@ -196,6 +196,7 @@ class Function:
         definition = replace(
             definition,
             results=results,
+            loss_scale=definition.loss_scale and swap.get(definition.loss_scale, definition.loss_scale),
             updated=[swap.get(v, v) for v in definition.updated],
             assumed=tuple((swap.get(v, v), trains) for v, trains in definition.assumed),
             dynamic_axes=tuple((swap.get(v, v), axes) for v, axes in definition.dynamic_axes),  # type: ignore[call-overload]

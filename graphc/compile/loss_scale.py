@@ -43,10 +43,11 @@ def with_loss_scale(definition: Definition) -> Definition:
     overflows = isnan(total) | isinf(total)
 
     def kept(old: Variable, new: Variable) -> Variable:
-        is_counter = (not old.ndim or old.dtype not in FLOATS) and getattr(
-            old, "default_update", None
-        ) is None
-        return switch(overflows, old, new) if new in following or is_counter else new
+        has_default = getattr(old, "default_update", None) is not None
+        if new in following or (not has_default and (not old.ndim or old.dtype not in FLOATS)):
+            return switch(overflows, old, new)
+        # An activation that overflowed would stay in a running statistic for good.
+        return switch(isnan(new) | isinf(new), old, new) if old.dtype in FLOATS else new
 
     count = definition.output_count
     states = [*(spec.variable for spec in definition.inputs if spec.update is not None), *definition.updated]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc.graph.errors import DomainError, GraphTypeError, LabelError, ShapeError
-from graphc.graph.types import Array
+from graphc.graph.types import Array, kind_of
 from graphc.graph.variable import Variable
 from graphc.nn.arguments import count
 from graphc.ops.softmax import log_softmax
@@ -52,7 +52,7 @@ def _examples(logits: Any, input_lengths: Any, blank: int) -> Iterator[Array]:
     """The (frames, symbols) logits that count, of each example."""
     if isinstance(logits, Variable) or isinstance(input_lengths, Variable):
         raise GraphTypeError("decoding takes arrays, not symbolic variables: compute the logits first")
-    if (x := np.asarray(logits)).dtype.kind not in "fiu":
+    if kind_of(x := np.asarray(logits)) not in "fiu":
         raise GraphTypeError(f"logits must be real numbers, got {x.dtype}")
     if x.ndim != 3:
         raise ShapeError(f"logits must be (frames, batch, symbols), but have shape {x.shape}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.graph.errors import ShapeError
 from graphc.graph.shared import SharedVariable, adopt
-from graphc.graph.types import Array
+from graphc.graph.types import HALVES, Array
 
 __all__ = [
     "constant",
@@ -50,16 +50,20 @@ def _scaled(x: _Shared, draws: Array, scale: float, shift: float) -> _Shared:
     return _filled(x, draws)
 
 
+def _drawn_as(x: SharedVariable) -> np.dtype[Any]:
+    return np.dtype("float32" if x.dtype in HALVES else x.dtype)
+
+
 def constant(x: _Shared, value: float) -> _Shared:
     return _filled(x, np.full(x.storage.shape, value, x.dtype))
 
 
 def uniform(x: _Shared, low: float = 0.0, high: float = 1.0) -> _Shared:
-    return _scaled(x, _generator.random(x.storage.shape, np.dtype(x.dtype)), high - low, low)
+    return _scaled(x, _generator.random(x.storage.shape, _drawn_as(x)), high - low, low)
 
 
 def normal(x: _Shared, mean: float = 0.0, std: float = 1.0) -> _Shared:
-    return _scaled(x, _generator.standard_normal(x.storage.shape, np.dtype(x.dtype)), std, mean)
+    return _scaled(x, _generator.standard_normal(x.storage.shape, _drawn_as(x)), std, mean)
 
 
 def _fans(x: SharedVariable) -> dict[str, int]:

@@ -14,6 +14,7 @@ from graphc.nn.arguments import per_channel, share
 from graphc.nn.module import Module
 from graphc.ops.checks import Lengths
 from graphc.ops.constants import like
+from graphc.ops.half import in_float32
 from graphc.ops.shape import alloc, size_of, sizes_of
 from graphc.ops.softmax import Pick, unless_excluded
 from graphc.tensor.arguments import of_rank
@@ -35,6 +36,7 @@ class _Loss(Module):
 class _Elementwise(_Loss):
     """The target must have the input's shape: a column against a vector is a mistake, not a broadcast."""
 
+    @in_float32
     def forward(self, input: Any, target: Any) -> Variable:
         x = as_float(input)
         wanted = T.cast(of_rank(target, x.ndim, f"the target of {type(self).__name__}"), x.dtype)
@@ -96,6 +98,7 @@ class NLLLoss(_Loss):
         super().__init__(reduction)
         self.weight, self.ignore_index = None if weight is None else np.array(weight), ignore_index
 
+    @in_float32
     def forward(self, input: Any, target: Any) -> Variable:
         x = as_float(input)
         labels = of_rank(target, max(x.ndim - 1, 1), f"the target of {type(self).__name__}")
@@ -146,6 +149,7 @@ class CrossEntropyLoss(NLLLoss):
         super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
         self.label_smoothing = share(label_smoothing, "label_smoothing")
 
+    @in_float32
     def forward(self, input: Any, target: Any) -> Variable:
         x, wanted = as_float(input), T.as_tensor_variable(target)
         if wanted.dtype in INTEGERS or wanted.ndim != x.ndim:
@@ -176,6 +180,7 @@ class CTCLoss(_Loss):
         super().__init__(reduction)
         self.blank, self.zero_infinity = blank, zero_infinity
 
+    @in_float32
     def forward(
         self, input: Any, targets: Any, input_lengths: Any = None, target_lengths: Any = None
     ) -> Variable:

@@ -13,7 +13,7 @@ import numpy as np
 from graphc.graph import origin
 from graphc.graph.shared import SharedVariable, adopt
 from graphc.graph.state import assign, is_foreign_count, named
-from graphc.graph.types import Array, TensorType
+from graphc.graph.types import Array, TensorType, numpy_dtype
 from graphc.tensor.random.base import Streams
 
 Observer = Callable[["Module", tuple[Any, ...], Any], None]  # of a module, its arguments and its result
@@ -33,7 +33,7 @@ class Parameter(SharedVariable):
     def __init__(
         self, value: Any, dtype: Any = None, name: str | None = None, requires_grad: bool = True
     ) -> None:
-        array = np.array(value, dtype)
+        array = np.array(value, None if dtype is None else numpy_dtype(dtype))
         super().__init__(TensorType(array.dtype, (False,) * array.ndim), name, False, True)
         adopt(self, array)
         self.requires_grad = requires_grad

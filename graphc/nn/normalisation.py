@@ -9,7 +9,7 @@ import numpy as np
 import graphc.tensor as T
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.shared import shared
-from graphc.graph.types import FLOATS, upcast
+from graphc.graph.types import FLOATS, numpy_dtype, upcast
 from graphc.graph.variable import Variable
 from graphc.nn.arguments import along_channels, count, filled, per_channel, share
 from graphc.nn.init import next_seed
@@ -57,7 +57,7 @@ class BatchNormNd(Module):
         self.eps, self.momentum = share(eps, "eps"), share(momentum, "momentum")
         self.weight = filled([num_features], 1, dtype) if affine else None
         self.bias = filled([num_features], 0, dtype) if affine else None
-        self.running_mean = shared(np.zeros(num_features, dtype), allow_downcast=True)
+        self.running_mean = shared(np.zeros(num_features, numpy_dtype(dtype)), allow_downcast=True)
         self.running_var = shared(np.ones(num_features, dtype), allow_downcast=True)
 
     def forward(self, x: Variable) -> Variable:

@@ -19,6 +19,7 @@ from graphc.ops.elemwise import Pointwise
 from graphc.ops.indexing import Scatter, SetSlice
 from graphc.ops.matmul import MatMul
 from graphc.ops.pool import MaxPool, MaxPoolGrad, MaxPoolSelect, PoolOp
+from graphc.ops.reduce import Reduce
 from graphc.ops.shape import Join
 from graphc.ops.softmax import Softmax
 from graphc.ops.switches import Switches, Ties
@@ -46,6 +47,7 @@ def stored_as_halves(
     halves = (
         (stored & _after_products(nodes, dtype) & _before_products(nodes)) - _delicate(nodes) - {*outputs}
     )
+    halves -= _only_reduced(nodes) if dtype == "float16" else set()
     while unfit := halves & {*_unlike_their_homes(halves, homes), *_compared_unequally(halves, groups)}:
         halves -= unfit
     return halves
@@ -58,8 +60,14 @@ def selects(node: Apply) -> bool:
 
 
 def _may_overflow(node: Apply) -> bool:
-    source = node.inputs[0].owner
-    return node.op.name in _GROWING and not (source and source.op.name in ("tanh", "sigmoid"))
+    source, is_square = node.inputs[0].owner, node.op.name == "mul" and node.inputs[0] is node.inputs[1]
+    return (is_square or node.op.name in _GROWING) and not (source and source.op.name in ("tanh", "sigmoid"))
+
+
+def _only_reduced(nodes: Sequence[Apply]) -> set[Variable]:
+    """Products of elements that no other op reads. Their sum is float32 because it may be large."""
+    read = {x for node in nodes if not isinstance(node.op, Reduce) for x in node.op.reads(node)}
+    return {node.out for node in nodes if node.op.name == "mul"} - read
 
 
 def _after_products(nodes: Sequence[Apply], dtype: str) -> set[Variable]:

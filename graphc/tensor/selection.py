@@ -8,6 +8,7 @@ from graphc.graph.errors import GraphTypeError
 from graphc.graph.types import dtype_name
 from graphc.graph.variable import Variable
 from graphc.ops.elemwise import cast
+from graphc.ops.half import widened
 from graphc.ops.ordering import ordinal
 from graphc.ops.scalar import eq, switch
 from graphc.ops.shape import alloc, dimshuffle, pad_left, size_of, sizes_of
@@ -42,7 +43,7 @@ def topk_and_argtopk(
     NaN counts as larger than any number, as in `sort`.
     """
     (values, axis), k = along(x, axis), cast(integer_scalar(kth, "topk: kth"), "int64")
-    ascending = ordinal(values)
+    ascending = ordinal(widened(values))
     keys = checked(switch(k > 0, ~ascending, ascending), ~eq(k, 0), "topk: kth must not be 0")
     order = index_along(argsort(keys, axis), axis, slice(abs(k)))
     return [take_along_axis(values, order, axis), integers(cast(order, dtype_name(idx_dtype)), "idx_dtype")]

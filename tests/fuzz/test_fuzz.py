@@ -71,7 +71,8 @@ def plant(monkeypatch, template, pattern, replacement):
 
 @pytest.mark.parametrize("where", ["result", "state", "arena"])
 def test_poison_shows_a_dropped_write_of_zeros(native, monkeypatch, where):
-    plant(monkeypatch, "map" if where != "arena" else "running", r"\) \{\n", ") { return;\n")
+    running = "block_scan" if native == "cuda" else "running"
+    plant(monkeypatch, "map" if where != "arena" else running, r"\) \{\n", ") { return;\n")
     x, w = T.dvector("x"), graphc.shared(np.zeros(3))
     y = T.cumsum(x).sum() if where == "arena" else x * 2
     f = graphc.function([x], y, updates={w: x * 3} if where == "state" else None, device=native)

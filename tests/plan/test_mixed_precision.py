@@ -186,5 +186,26 @@ def test_the_scale_leaves_every_kind_of_gradient_as_it_was(rng):
 def test_the_scale_passes_through_a_loop(rng):
     (value,), x, lstm = normal(rng, (3, 8, 8)), T.ftensor3(), nn.LSTM(8, 8)
     slopes = graphc.grad((lstm(x)[0] ** 2).sum() * np.float32(1e-7), lstm.parameters())
-    got = graphc.function([x], slopes, device="cuda", precision="mixed_float16")(value)
-    assert max(map(error, got, graphc.function([x], slopes)(value))) < 0.005
+    f = graphc.function([x], slopes, device="cuda", precision="mixed_float16")
+    f.loss_scale.set_value(2**20)  # at the start's 1,024, these gradients are still subnormal
+    assert max(map(error, f(value), graphc.function([x], slopes)(value))) < 0.005
+
+
+@pytest.mark.parametrize("square", [lambda g: g * g, lambda g: g**2, lambda g: g * (g + 1)])
+def test_the_terms_of_a_mean_square_may_pass_float16s_range(native, square):
+    x, w = inputs = variables(values := [np.full((16, 16), 300, "float32"), np.eye(16, dtype="float32")])
+    y = (g := x.dot(w)) * square(g).mean(1, keepdims=True) ** np.float32(-0.5)
+    assert_allclose(
+        graphc.function(inputs, y.dot(w), device=native, precision="mixed_float16")(*values), 1, 0.005
+    )
+
+
+def test_an_activation_that_overflows_does_not_spoil_running_statistics(native, rng):
+    model, x = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Linear(16, 16)), T.fmatrix()
+    loss = T.sin(model(x)).sum()
+    updates = graphc.optim.SGD(model.parameters()).updates(loss)
+    f = graphc.function([x], loss, updates=updates, device=native, precision="mixed_float16")
+    f(normal(rng, (8, 16))[0] * np.float32(1e30))
+    assert all(np.isfinite(value).all() for value in model.state_dict().values())
+    other = graphc.shared(np.float32(8))
+    assert f.copy(swap={f.loss_scale: other}).loss_scale is other

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphc
 import graphc.tensor as T
 from graphc import checkpoints, nn
+from graphc.tensor.random import MRG_RandomStreams
 from graphc.tensor.signal.pool import pool_2d
 from tests.support import run_python
 
@@ -182,3 +183,37 @@ def test_debug_mode_and_the_nan_guard(native, half, rng):
     assert np.isfinite(wide(graphc.function([x], y, "debug", device=native)(value))).all()
     with pytest.raises(graphc.NanError, match="exp"):
         graphc.function([x], T.exp(x), "nan_guard", device=native)(value + np.array(200, half))
+
+
+@halves
+def test_losses_are_rounded_only_at_their_end(half):
+    x, labels = T.matrix(dtype=half), np.zeros(70000, "int64")
+    got = nn.CrossEntropyLoss()(x, labels).eval({x: np.zeros((len(labels), 2), half)})
+    assert got.dtype == half and got == np.array(np.log(2), half)
+    errors = np.array([[300] + [0] * 9], half)
+    assert nn.MSELoss()(x, errors * 0).eval({x: errors}) == np.array(9000, half)
+
+
+@halves
+@pytest.mark.parametrize("name", ["Adam", "RMSprop"])
+def test_an_optimiser_of_halves_computes_in_float32(half, name):
+    slopes = np.array([1e-4, 0, -3], half)
+    p, twin = nn.Parameter([1, 1, 1], half), torch.ones(3, requires_grad=True)
+    graphc.function([], [], updates=getattr(graphc.optim, name)([p], 0.05).updates([T.constant(slopes)]))()
+    twin.grad = torch.tensor(wide(slopes))
+    getattr(torch.optim, name)([twin], 0.05).step()
+    assert_array_equal(wide(p.get_value()), wide(wide(twin).astype(half)))
+
+
+@halves
+def test_layers_draws_and_selections_take_halves(half, rng):
+    model = nn.Sequential(
+        nn.Embedding(9, 4, dtype=half), nn.Linear(4, 3, dtype=half), nn.BatchNorm1d(3, dtype=half)
+    )
+    y = graphc.function([], model(np.arange(9)))()
+    assert y.dtype == half and abs(wide(y).mean(0)).max() < 0.02
+    assert_array_equal(np.sort(wide(T.topk(T.constant(y), 2, sorted=False).eval())), np.sort(wide(y))[:, 1:])
+    draws = wide(MRG_RandomStreams(1).uniform((50000,), dtype=half).eval())
+    assert 0.99 < draws.max() < 1
+    ones = np.ones((1, 1, 3), half)
+    assert torch.from_dlpack(graphc.Convolution().forward(ones, ones)) == 3

@@ -28,6 +28,8 @@ _DEPTH = 16  # threads down each column of the product
 _MOST_GROUPS = 8  # of columns, whose sums then fit 48 KB of shared memory in float64 too
 # In multiply-adds. Each row reads all the weights from the cache, so more work is better done in tiles.
 _MOST_WORK = 2**23
+_MOST_BLOCKS = 2**11  # which fill a card several times over, as tiles then do
+_LONGEST = 2**12  # a longer depth is better split between blocks
 _MOST_REPEATED = 2**12  # elements of a row that each of its blocks may compute again
 _MOST_BUFFERS = 256
 
@@ -52,9 +54,13 @@ class Phases(Native):
 
     row: Axis
     product: RowProduct
-    width: int
+    width: Size
     before: Sequence[Phase] = ()
     after: Sequence[Phase] = ()
+
+    @property
+    def groups(self) -> int:
+        return int(self.product.column.extent) // self.width if isinstance(self.width, int) else 1
 
     @property
     def axes(self) -> Sequence[Axis]:
@@ -77,9 +83,9 @@ def by_rows(problem: ProductProblem) -> list[Kernel] | None:
     ):
         return None
     rows, (length, width) = problem.shape[0], problem.right.shape
-    if not (isinstance(length, int) and isinstance(width, int) and length and width):
+    if problem.dtype not in FLOATS or equal(length, 0) or equal(width, 0):
         return None
-    if problem.dtype not in FLOATS or rows * length * width > _MOST_WORK:
+    if rows * length * width > _MOST_WORK or rows * ceil_div(width, 32) > _MOST_BLOCKS or length > _LONGEST:
         return None
     stager, row, column, depth = (
         Stager(problem.copies),
@@ -177,7 +183,7 @@ def _with_before(k: Phases, earlier: Map) -> Phases | None:
 
 
 def _with_after(k: Phases, later: Map) -> Phases | None:
-    if not (phase := _as_phase(later, k.row)):
+    if not isinstance(k.width, int) or not (phase := _as_phase(later, k.row)):
         return None
     earlier, own = k.accesses(), _accesses(phase.stores)
     handed = _handed_on(earlier, own)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -161,9 +162,8 @@ class Streams:
     def _uniform(self, size: Any, low: Any, high: Any, ndim: int | None, dtype: Any) -> Variable:
         bounds = as_tensor_variable(low), as_tensor_variable(high)
         working, dtype = _float_dtypes(dtype, *bounds)
-        return self._elementwise(
-            size, ndim, dtype, sampling.uniform, *(converted(x, working) for x in bounds)
-        )
+        sample = partial(sampling.uniform, dtype=dtype)
+        return self._elementwise(size, ndim, dtype, sample, *(converted(x, working) for x in bounds))
 
     def _normal(
         self, size: Any, avg: Any, std: Any, ndim: int | None, dtype: Any, truncate: bool

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc.graph.patterns import uniform_value
-from graphc.graph.types import itemsize, upcast
+from graphc.graph.types import HALVES, itemsize, upcast
 from graphc.graph.variable import Variable
 from graphc.ops.constants import constant, like
 from graphc.ops.elemwise import cast
@@ -47,12 +47,13 @@ def unit(bits: Variable, dtype: str) -> Variable:
     return minimum((cast(whole, dtype) + 0.5) * constant(2.0**-width, dtype=dtype), _below_one(dtype))
 
 
-def uniform(bits: Variable, low: Variable, high: Variable) -> Variable:
+def uniform(bits: Variable, low: Variable, high: Variable, dtype: str) -> Variable:
     u = unit(bits, low.dtype)
-    if (uniform_value(low), uniform_value(high)) == (0, 1):
+    if (uniform_value(low), uniform_value(high)) == (0, 1) and dtype not in HALVES:
         return u
     value = low + u * (high - low)
-    return switch(eq(value, high), low, value)  # rounding can reach the bound
+    reaches = eq(cast(value, dtype), cast(high, dtype)) if dtype in HALVES else eq(value, high)
+    return switch(reaches, low, value)  # rounding can reach the bound
 
 
 def normal(bits: Variable, dtype: str, truncate: bool) -> Variable:

@@ -38,6 +38,17 @@ def test_recurrent_layers_below_at_and_past_a_slice(rng, layer, batch, units, dt
         assert len(re.findall(r"phases_\d+\(", f.latest_plan().source)) == 2
 
 
+def test_a_recurrence_has_the_same_bits_when_the_weights_sizes_vary(rng):
+    x, h, w = inputs = variables(values := [v / 4 for v in normal(rng, (3, 5, 40), (5, 40), (40, 40))])
+    y, _ = graphc.scan(lambda row, state: T.tanh(row + state.dot(w)), x, h)
+    fixed = graphc.function(inputs, y, device="cuda")
+    varying = graphc.function(inputs, y, device="cuda", dynamic_axes={x: [1, 2], h: [0, 1], w: [0, 1]})
+    np.testing.assert_array_equal(varying(*values), fixed(*values))
+    values = [v / 4 for v in normal(rng, (2, 3, 67), (3, 67), (67, 67))]
+    assert_matches(varying(*values), graphc.function(inputs, y, device="numpy")(*values))
+    assert "phases_" in varying.latest_plan().source
+
+
 def test_a_map_that_needs_other_rows_or_columns_keeps_its_own_launch(rng):
     """Each would read what another block stores. On the simulator, it would see poison."""
     x, h, w = inputs = variables(values := [v / 4 for v in normal(rng, (3, 70, 70), (70, 70), (70, 70))])
