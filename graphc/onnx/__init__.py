@@ -1,0 +1,1 @@
+"""ONNX files, in and out. It needs the `onnx` extra."""
