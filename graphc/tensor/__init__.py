@@ -24,6 +24,7 @@ from graphc.tensor.creation import (
 )
 from graphc.tensor.derivatives import Lop, Rop, hessian, jacobian
 from graphc.tensor.diagonals import diag, diagonal, eye, identity_like, trace, tri, tril, triu
+from graphc.tensor.einstein import einsum
 from graphc.tensor.extra_ops import (
     bartlett,
     bincount,
@@ -112,7 +113,16 @@ from graphc.tensor.math import (
     xor,
 )
 from graphc.tensor.nlinalg import AllocDiag, ExtractDiag
-from graphc.tensor.ordering import argsort, flatnonzero, nonzero, nonzero_values, searchsorted, sort
+from graphc.tensor.ordering import (
+    argsort,
+    flatnonzero,
+    nonzero,
+    nonzero_values,
+    searchsorted,
+    sort,
+    take_along_axis,
+)
+from graphc.tensor.padding import pad
 from graphc.tensor.pieces import repeat, roll, split, tile
 from graphc.tensor.products import batched_dot, batched_tensordot, dot, matmul, outer, tensordot
 from graphc.tensor.reductions import (
@@ -269,6 +279,7 @@ __all__ = [
     "discrete_dtypes",
     "divmod",
     "dot",
+    "einsum",
     "eq",
     "erf",
     "erfc",
@@ -351,6 +362,7 @@ __all__ = [
     "ones_like",
     "or_",
     "outer",
+    "pad",
     "patternbroadcast",
     "permute_row_elements",
     "pow",
@@ -395,6 +407,7 @@ __all__ = [
     "swapaxes",
     "switch",
     "take",
+    "take_along_axis",
     "tan",
     "tanh",
     "tensor",

@@ -12,7 +12,7 @@ from graphc.ops.indexing import Gather
 from graphc.ops.ordering import Argsort, Rises, SearchSorted
 from graphc.ops.reduce import Cumulative
 from graphc.ops.shape import rebroadcast, restore_axes, size_of
-from graphc.tensor.arguments import along, of_rank
+from graphc.tensor.arguments import along, integers, of_rank
 from graphc.tensor.creation import arange
 from graphc.tensor.variables import as_tensor_variable, stacked
 
@@ -31,7 +31,13 @@ def sort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: None = N
     return take_along_axis(x, argsort(x, axis, kind, order), axis)
 
 
-def take_along_axis(x: Variable, positions: Variable, axis: int) -> Variable:
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
+    """As NumPy's: each line of `arr` along `axis`, at the positions in the same line of `indices`."""
+    x, axis = along(arr, axis)
+    positions = integers(
+        of_rank(indices, x.ndim, "take_along_axis: the indices"), "take_along_axis: the indices"
+    )
+
     def every(own: int) -> Variable:
         steps = rebroadcast(arange(size_of(x, own)), x.broadcastable[own : own + 1])
         return restore_axes(steps, [other for other in range(x.ndim) if other != own])

@@ -11,7 +11,7 @@ from graphc.graph.errors import GraphTypeError, ShapeError
 from graphc.graph.types import upcast
 from graphc.graph.variable import Variable
 from graphc.ops import matmul as ops
-from graphc.ops.shape import alloc, dimshuffle, reshape, restore_axes, size_of, sizes_of
+from graphc.ops.shape import alloc, dimshuffle, pad_left, reshape, restore_axes, size_of, sizes_of
 from graphc.tensor.arguments import fixed_int, one_axis
 from graphc.tensor.math import cast, mul
 from graphc.tensor.variables import as_tensor_variable
@@ -33,7 +33,7 @@ def _plain(axes: Any) -> Any:
     return list(axes) if isinstance(axes, range) else axes
 
 
-def _contract(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
+def contract(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
     dtype = upcast(a.dtype, b.dtype)
     a, b = cast(a, dtype), cast(b, dtype)  # before any view, so that a gradient keeps this precision
     if isinstance(axes := _plain(axes), list | tuple):
@@ -64,22 +64,20 @@ def _contract(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
 def dot(a: Any, b: Any) -> Variable:
     """As NumPy's: sums over the last axis of `a` and the last but one of `b`."""
     x, y = as_tensor_variable(a), as_tensor_variable(b)
-    return _contract(x, y, [-1, max(y.ndim - 2, 0)], 0) if x.ndim and y.ndim else x * y
+    return contract(x, y, [-1, max(y.ndim - 2, 0)], 0) if x.ndim and y.ndim else x * y
 
 
 def matmul(a: Any, b: Any) -> Variable:
-    """`a @ b`. Stacks of matrices must have one rank, unless one side is a plain matrix or vector.
-
-    The stack `b` is repeated along its broadcastable axes. The result has those of `a`.
-    """
+    """`a @ b`. A stack of matrices is repeated along the batch axes that it lacks, or that are flagged."""
     x, y = as_tensor_variable(a), as_tensor_variable(b)
     if x.ndim and y.ndim and (y.ndim <= 2 or x.ndim == 1):
         return dot(x, y)
     if x.ndim == 2 and y.ndim:
         return dot(y.swapaxes(-1, -2), x.T).swapaxes(-1, -2)
-    if x.ndim != y.ndim or not x.ndim:
+    if not (x.ndim and y.ndim):
         raise GraphTypeError(f"cannot multiply tensors of {x.ndim} and {y.ndim} dimensions with @")
-    return ops.matmul(x, _stacked_like(y, x))
+    x, y = pad_left(x, max(x.ndim, y.ndim)), pad_left(y, max(x.ndim, y.ndim))
+    return ops.matmul(_stacked_like(x, y), _stacked_like(y, x))
 
 
 def _stacked_like(x: Variable, other: Variable) -> Variable:
@@ -90,18 +88,18 @@ def _stacked_like(x: Variable, other: Variable) -> Variable:
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
-    return _contract(as_tensor_variable(a), as_tensor_variable(b), axes, 0)
+    return contract(as_tensor_variable(a), as_tensor_variable(b), axes, 0)
 
 
 def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Variable:
     """`tensordot` of each pair along the first axis. Lists in `axes` count that axis too."""
-    return _contract(as_tensor_variable(x), as_tensor_variable(y), axes, 1)
+    return contract(as_tensor_variable(x), as_tensor_variable(y), axes, 1)
 
 
 def batched_dot(a: Any, b: Any) -> Variable:
     """`dot` of each pair along the first axis."""
     x, y = as_tensor_variable(a), as_tensor_variable(b)
-    return _contract(x, y, [-1, max(y.ndim - 2, 1)] if min(x.ndim, y.ndim) > 1 else 0, 1)
+    return contract(x, y, [-1, max(y.ndim - 2, 1)] if min(x.ndim, y.ndim) > 1 else 0, 1)
 
 
 def outer(x: Any, y: Any) -> Variable:
