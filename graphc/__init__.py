@@ -49,14 +49,14 @@ from graphc.tensor.scan import foldl, foldr, map, reduce, scan, until
 from graphc.tensor.symbolic import from_sympy
 
 if TYPE_CHECKING:
-    from graphc import darknet
+    from graphc import darknet, onnx
 else:
 
     def __getattr__(name):
-        """Few programs need `darknet`, so it is imported at its first use."""
-        if name != "darknet":
+        """Few programs need these, so they are imported at their first use."""
+        if name not in ("darknet", "onnx"):
             raise AttributeError(f"module 'graphc' has no attribute {name!r}")
-        return import_module("graphc.darknet")
+        return import_module(f"graphc.{name}")
 
 
 __version__ = "0.1.0"

@@ -15,7 +15,7 @@ _DEPTH = 3  # a layer function, the model that calls it, and the script
 
 class Frame(NamedTuple):
     file: str
-    line: int
+    line: int  # 0 where there are no lines, and `file` names the place: a node of an ONNX file, say
     function: str
 
 

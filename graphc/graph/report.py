@@ -58,7 +58,7 @@ def listing(names: Sequence[str]) -> str:
 
 def place(frame: Frame) -> str:
     """`file:line`, relative to the working folder when the file is inside it."""
-    return f"{frame.file.removeprefix(os.path.join(os.getcwd(), ''))}:{frame.line}"
+    return frame.file.removeprefix(os.path.join(os.getcwd(), "")) + (f":{frame.line}" if frame.line else "")
 
 
 def source_line(frame: Frame) -> str:

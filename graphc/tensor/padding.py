@@ -8,7 +8,8 @@ import numpy as np
 
 from graphc.graph.errors import ShapeError
 from graphc.graph.patterns import uniform_value
-from graphc.graph.variable import Variable
+from graphc.graph.variable import Constant, Variable
+from graphc.ops.constants import constant
 from graphc.ops.elemwise import cast
 from graphc.ops.scalar import clip, maximum, minimum
 from graphc.ops.shape import Join, alloc, rebroadcast, size_of, sizes_of
@@ -20,13 +21,13 @@ _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Variable:
-    """As NumPy's, in the modes "constant", "edge", "reflect", "symmetric" and "wrap". Widths may be symbolic."""
+    """As NumPy's, in the modes constant, edge, reflect, symmetric and wrap. Widths may be symbolic."""
     if mode not in _MODES:
         raise ValueError(f"pad: mode must be one of {', '.join(_MODES)}; got {mode!r}")
     y = as_tensor_variable(x)
     fillers = _pairs(constant_values, y.ndim, "constant_values")
     for axis, pair in enumerate(_pairs(pad_width, y.ndim, "pad_width")):
-        before, after = widths = [cast(integer_scalar(width, "pad: a width"), "int64") for width in pair]
+        before, after = widths = [_width(width) for width in pair]
         if any((uniform_value(width) or 0) < 0 for width in widths):
             raise ShapeError(f"pad: a width cannot be negative, got {pad_width}")
         if all(uniform_value(width) == 0 for width in widths):
@@ -38,6 +39,11 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0
             size = size_of(y, axis)
             y = index_along(y, axis, _source(arange(-before, size + after), size, mode))
     return y
+
+
+def _width(value: Any) -> Variable:
+    width = integer_scalar(value, "pad: a width")
+    return constant(width.data, dtype="int64") if isinstance(width, Constant) else cast(width, "int64")
 
 
 def _pairs(given: Any, ndim: int, what: str) -> list[list[Any]]:
