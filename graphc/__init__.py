@@ -49,7 +49,8 @@ from graphc.tensor.scan import foldl, foldr, map, reduce, scan, until
 from graphc.tensor.symbolic import from_sympy
 
 if TYPE_CHECKING:
-    from graphc import darknet, onnx
+    from graphc import darknet
+    from graphc import onnx as onnx  # not in `__all__`, since it needs an extra
 else:
 
     def __getattr__(name):

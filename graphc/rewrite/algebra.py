@@ -79,7 +79,11 @@ def compute_before_repeating(node: Apply) -> Variable | None:
     allocs = {x: x.owner for x in node.inputs if x.owner and isinstance(x.owner.op, Alloc)}
     if not allocs:
         return None
-    result = node.op(*(allocs[x].inputs[0] if x in allocs else x for x in node.inputs))
+    sources = {  # an axis that is to have length 1 must still broadcast
+        x: rebroadcast(own.inputs[0], list(map(max, own.inputs[0].broadcastable, x.broadcastable)))
+        for x, own in allocs.items()
+    }
+    result = node.op(*(sources.get(x, x) for x in node.inputs))
     if result.type == node.out.type:
         return result
     for repeat in allocs.values():

@@ -107,7 +107,7 @@ class Facts:
         return self._cells.get(x)
 
     def settled(self, x: Variable) -> Variable:
-        """`x` in its plainest form: a constant, scalars side by side, or with its axes of length 1 flagged."""
+        """`x` as a constant, as scalars side by side, or else with its axes of length 1 flagged."""
         if x.owner and (value := self.value(x)) is not None:
             return Constant(value)
         shape = self.shape(x)

@@ -27,6 +27,8 @@ from graphc.ops.elemwise import cast
 from graphc.tensor.random import MRG_RandomStreams
 
 _LOCAL = "graphc.local"
+# A full optional is just its content here, and Resize's inference needs the values of its sizes.
+_UNINFERRED = ("Optional", "OptionalGetElement", "OptionalHasElement", "Resize")
 
 
 @cache
@@ -96,7 +98,7 @@ class Builder:
     def _settled(self, x: Value, name: str, inputs: Sequence[Value]) -> Value:
         if not isinstance(x, Variable):
             return x and [self.facts.settled(item) for item in x]
-        if (x := self.facts.settled(x)).owner and not x.name and x not in inputs:
+        if (x := self.facts.settled(x)).owner and not x.name and all(x is not own for own in inputs):
             x.name = name
         return x
 
@@ -123,7 +125,8 @@ class Builder:
         if not has_body(schema_of(node.op_type, version)):
             raise UnsupportedError(f"graphc does not have the op {node.op_type}")
         _output_dtypes(node, inputs, version)  # which checks it
-        nodes, body_version = _body(node, inputs, version)
+        types = [type_of(x, self.facts.shape(x) if isinstance(x, Variable) else None) for x in inputs]
+        nodes, body_version = _body(node, types, version)
         inner: ChainMap[str, Value] = ChainMap(dict(zip(node.input, inputs, strict=True)))
         for own in nodes:
             self._run(own, inner, body_version)
@@ -136,7 +139,7 @@ def _output_dtypes(node: onnx.NodeProto, inputs: Sequence[Value], version: int) 
         isinstance(x, Variable) for x in given.values()
     ):
         return {}
-    if node.op_type.startswith("Optional"):  # graphc does not tell a full optional from its content
+    if node.op_type in _UNINFERRED:
         return {}
     types = {name: type_of(x) for name, x in given.items()}
     opsets = [helper.make_opsetid("", version)]
@@ -147,7 +150,7 @@ def _output_dtypes(node: onnx.NodeProto, inputs: Sequence[Value], version: int) 
 
 
 def _body(
-    node: onnx.NodeProto, inputs: Sequence[Value], version: int
+    node: onnx.NodeProto, types: Sequence[onnx.TypeProto], version: int
 ) -> tuple[Sequence[onnx.NodeProto], int]:
     schema: Any = schema_of(node.op_type, version)
     call, written = onnx.NodeProto(), {a.name for a in node.attribute}
@@ -160,9 +163,9 @@ def _body(
     versions = schema.all_function_opset_versions
     chosen = max((own for own in versions if own <= version), default=min(versions))
     if chosen in schema.context_dependent_function_opset_versions:
-        types = [type_of(x).SerializeToString() for x in inputs]
+        texts = [own.SerializeToString() for own in types]
         text = schema.get_context_dependent_function_with_opset_version(
-            chosen, call.SerializeToString(), types
+            chosen, call.SerializeToString(), texts
         )
     else:
         text = schema.get_function_with_opset_version(chosen)

@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str] | onnx.ModelProto) -> Model:
 
 
 class Model(Module):
-    """What `load` returns. It is called on variables, by position or by name, and several outputs are a tuple."""
+    """What `load` returns. It takes variables by position or by name. Several outputs are a tuple."""
 
     def __init__(self, contents: files.Contents) -> None:
         self._file, graph, self._version, initializers = contents

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from graphc.graph.dtypes import DTYPE_TABLE
+from graphc.graph.sizes import Shape
 from graphc.graph.types import Array, numpy_dtype
 from graphc.graph.variable import Variable
 from graphc.onnx.errors import UnsupportedError
@@ -29,9 +30,10 @@ def dtype_of(code: int) -> str:
     return DTYPES[code]
 
 
-def type_of(x: Variable | list[Variable] | None) -> onnx.TypeProto:
+def type_of(x: Variable | list[Variable] | None, shape: Shape | None = None) -> onnx.TypeProto:
     if isinstance(x, Variable):
-        return helper.make_tensor_type_proto(_CODES[x.dtype], [None] * x.ndim)
+        sizes = [size if isinstance(size, int) else None for size in shape or [None] * x.ndim]
+        return helper.make_tensor_type_proto(_CODES[x.dtype], sizes)
     return helper.make_sequence_type_proto(type_of(x[0])) if x else onnx.TypeProto()
 
 

@@ -84,7 +84,7 @@ def _looped(
             ]
             raise _WidenedError
         row_shapes[:] = map(c.facts.shape, _tensors(rows, "a loop"))
-        return [[*following, *rows], *([until(stop)] if stop else [])]
+        return [[*following, *rows], *([] if stop is None else [until(stop)])]
 
     while True:
         starts = [

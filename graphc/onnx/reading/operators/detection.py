@@ -1,4 +1,4 @@
-"""Choosing among boxes."""
+"""Choosing among boxes, and pooling inside them."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ import numpy as np
 
 import graphc.tensor as T
 from graphc.graph.variable import Variable
+from graphc.onnx.errors import UnsupportedError
 from graphc.onnx.reading.context import Context, converts
 from graphc.onnx.reading.facts import fixed_size
+from graphc.onnx.reading.operators.resampling import neighbours, sampled
+from graphc.ops.half import widened
 from graphc.tensor.scan import run_loop, until
 
 
@@ -55,3 +58,35 @@ def suppress(
     chosen = chosen[:wanted].transpose(1, 2, 0)
     image, kind, rank = T.nonzero(chosen >= 0)
     return T.stack([image, kind, chosen[image, kind, rank]], 1)
+
+
+@converts("RoiAlign")
+def align(
+    c: Context,
+    x: Variable,
+    boxes: Variable,
+    examples: Variable,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Variable:
+    """Samples lie on the axes (box, row, column, sample's row, sample's column), as many as any box needs."""
+    if mode != "avg":
+        raise UnsupportedError(f"graphc does not have the mode {mode}")
+    is_centred, taps = coordinate_transformation_mode == "half_pixel", []
+    corners = T.shape_padright(widened(boxes) * np.float32(spatial_scale) - np.float32(is_centred / 2), 4)
+    for axis, (bins, size) in enumerate(zip((output_height, output_width), c.sizes(x)[2:], strict=True)):
+        start, end = corners[:, 1 - axis], corners[:, 3 - axis]
+        step = (end - start if is_centred else T.maximum(end - start, 1)) / bins
+        count = sampling_ratio or T.ceil(step)
+        most = sampling_ratio or T.cast(T.pad(T.flatten(count), (0, 1)).max(), "int64")
+        cell = T.shape_padright(T.arange(bins, dtype=step.dtype), 3 - axis)
+        sample = T.shape_padright(T.arange(most, dtype=step.dtype), 1 - axis)
+        at, last = start + (cell + (sample + 0.5) / T.maximum(count, 1)) * step, T.cast(size - 1, step.dtype)
+        share = T.switch((sample < count) & (at >= -1) & (at <= last + 1), 1 / T.cast(count, step.dtype), 0)
+        taps.append([(place, weight * share) for place, weight in neighbours(T.clip(at, 0, last))])
+    return sampled(widened(x), T.shape_padright(examples, 4), taps).sum([3, 4]).transpose(0, 3, 1, 2)

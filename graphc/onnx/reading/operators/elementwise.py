@@ -16,6 +16,7 @@ from graphc.onnx.reading.protos import dtype_of
 from graphc.ops import scalar
 from graphc.ops.constants import constant, like
 from graphc.ops.half import widened
+from graphc.ops.matmul import MatMul
 from graphc.ops.softmax import Softmax
 
 _PLAIN: dict[str, Callable[..., Variable]] = {
@@ -25,7 +26,7 @@ _PLAIN: dict[str, Callable[..., Variable]] = {
     **{"Sin": T.sin, "Cos": T.cos, "Tan": T.tan, "Asin": T.arcsin, "Acos": T.arccos, "Atan": T.arctan},
     **{"Sinh": T.sinh, "Cosh": T.cosh, "Tanh": T.tanh, "Asinh": T.arcsinh, "Acosh": T.arccosh},
     **{"Atanh": T.arctanh, "Sigmoid": T.nnet.sigmoid, "Softplus": T.nnet.softplus},
-    **{"Add": T.add, "Sum": T.add, "Sub": T.sub, "Mul": T.mul, "Max": T.largest, "Min": T.smallest},
+    **{"Add": T.add, "Sum": T.add, "Mul": T.mul, "Max": T.largest, "Min": T.smallest},
     **{"Equal": T.eq, "Less": T.lt, "LessOrEqual": T.le, "Greater": T.gt, "GreaterOrEqual": T.ge},
     **{"And": T.and_, "Or": T.or_, "Xor": T.xor, "Not": T.invert},
     **{"BitwiseAnd": T.and_, "BitwiseOr": T.or_, "BitwiseXor": T.xor, "BitwiseNot": T.invert},
@@ -46,7 +47,7 @@ def mean(c: Context, *inputs: Variable) -> Variable:
 @converts("Where")
 def where(c: Context, condition: Variable, x: Variable, y: Variable) -> Variable:
     if condition.owner and condition.owner.op == scalar.isnan and condition.owner.inputs[0] is y:
-        condition = _masked_rows(y) or condition
+        condition = condition if (rows := _masked_rows(y)) is None else rows
     return T.switch(*c.aligned(condition, x, y))
 
 
@@ -57,7 +58,12 @@ def _masked_rows(y: Variable) -> Variable | None:
     """
     if not (y.owner and isinstance(y.owner.op, Softmax) and (scores := y.owner.inputs[0].owner)):
         return None
-    if scores.op != scalar.add or not (product := scores.inputs[0].owner) or product.op.name != "MatMul":
+    if scores.op != scalar.add:
+        return None
+    term = scores.inputs[0]
+    while term.owner and term.owner.op in (scalar.mul, scalar.divide):
+        term = term.owner.inputs[0]
+    if not (term.owner and isinstance(term.owner.op, MatMul)):
         return None
     return T.all(T.eq(scores.inputs[1], -np.inf), y.owner.op.axis, keepdims=True)
 

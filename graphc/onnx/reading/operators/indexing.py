@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import graphc.tensor as T
+from graphc.graph.types import FLOATS
 from graphc.graph.variable import Variable
 from graphc.onnx.errors import UnsupportedError
 from graphc.onnx.reading.context import Context, Setting, converts
@@ -54,6 +55,10 @@ def _scattered(
 ) -> Variable:
     if reduction in ("none", "add"):
         return (T.set_subtensor if reduction == "none" else T.inc_subtensor)(x[key], updates)
+    if reduction == "mean":
+        wide = T.cast(x, "float64" if x.dtype in FLOATS else "int64")
+        total, count = T.inc_subtensor(wide[key], updates), T.inc_subtensor(T.ones_like(wide)[key], 1)
+        return total / count if x.dtype in FLOATS else total // count
     combine: Any = {"mul": T.mul, "max": T.maximum, "min": T.minimum}.get(reduction)
     if not combine:
         raise UnsupportedError(f"graphc does not have the reduction {reduction}")

@@ -43,7 +43,7 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Variable:
-    y = T.dot(a.T if transA else a, b.T if transB else b)
+    y = matmul(c, a.swapaxes(-1, -2) if transA else a, b.swapaxes(-1, -2) if transB else b)
     y = y if alpha == 1 else y * np.float32(alpha)
     if bias is None or beta == 0:
         return y

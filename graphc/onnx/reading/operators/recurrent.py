@@ -110,11 +110,15 @@ def _run(
     def step(own: Variable, *rest: Variable) -> list[Variable]:
         states = rest[-len(initial) :]
         new = advance(own, *states)
-        return [T.switch(rest[0], *pair) for pair in zip(new, states, strict=True)] if live else new
+        return (
+            [T.switch(rest[0], *pair) for pair in zip(new, states, strict=True)] if live is not None else new
+        )
 
-    stacks, last, _ = run_loop(step, [by_input, *([live] if live else [])], initial, go_backwards=backwards)
+    stacks, last, _ = run_loop(
+        step, [by_input, *([live] if live is not None else [])], initial, go_backwards=backwards
+    )
     y = stacks[0][::-1] if backwards else stacks[0]
-    return [T.switch(live, y, 0) if live else y, *last]
+    return [T.switch(live, y, 0) if live is not None else y, *last]
 
 
 @converts(*_DEFAULTS)
@@ -145,8 +149,8 @@ def recurrent(
     functions = list(_activations(activations or _DEFAULTS[kind] * 2, activation_alpha, activation_beta))
     x = T.unbroadcast(widened(x.swapaxes(0, 1) if layout else x), 0, 1, 2)
     steps, batch, _ = c.sizes(x)
-    live = lengths and (T.arange(steps)[:, None] < Lengths("length")(lengths, steps))[..., None]
-    x, results = T.switch(live, x, 0) if live else x, []
+    live = (T.arange(steps)[:, None] < Lengths("length")(lengths, steps))[..., None] if lengths else None
+    x, results = T.switch(live, x, 0) if live is not None else x, []
     for n, backwards in enumerate(ways):
         biases = bias[n].reshape((2, -1)) if bias else T.zeros([2, c.sizes(w)[1]], x.dtype)
         variant = linear_before_reset or input_forget

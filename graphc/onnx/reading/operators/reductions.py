@@ -14,9 +14,13 @@ from graphc.onnx.reading.context import Context, Setting, converts
 from graphc.onnx.reading.facts import fixed_size
 from graphc.onnx.reading.operators.indexing import positions
 from graphc.onnx.reading.operators.shapes import flatten
+from graphc.ops import scalar
 from graphc.ops.constants import constant
+from graphc.ops.elemwise import Cast
 from graphc.ops.half import widened
-from graphc.ops.shape import alloc, reshape
+from graphc.ops.markers import DisconnectedGrad
+from graphc.ops.reduce import Sum
+from graphc.ops.shape import DimShuffle, alloc, reshape
 from graphc.tensor.arguments import axes_of, index_along, one_axis
 
 _REDUCTIONS: dict[str, Callable[..., Variable]] = {
@@ -80,7 +84,35 @@ def softmax(c: Context, x: Variable, *, axis: int) -> Variable:
         return reshape(softmax(c, flatten(c, x, axis=axis), axis=1), c.sizes(x))
     if c.node.op_type == "Hardmax":
         return T.eq(T.argmax(x, axis, True), positions(c, x, axis))
-    return (T.nnet.softmax if c.node.op_type == "Softmax" else T.nnet.logsoftmax)(x, axis)
+    return T.nnet.softmax(x, axis) if c.node.op_type == "Softmax" else _log_softmax(widened(x), axis)
+
+
+def _log_softmax(x: Variable, axis: int) -> Variable:
+    """ONNX asks for the digits of a log-probability near 0, which a sum that includes the 1 would lose."""
+    shifted = x + -DisconnectedGrad()(T.max(x, axis, True))
+    is_top = T.eq(shifted, 0)
+    others = T.sum(T.switch(is_top, T.expm1(shifted), T.exp(shifted)), axis, keepdims=True)
+    return shifted - T.log1p(others + (T.sum(T.cast(is_top, x.dtype), axis, keepdims=True) - 1))
+
+
+def _uncast(x: Variable) -> Variable:
+    while x.owner and isinstance(x.owner.op, Cast) and x.owner.inputs[0].dtype in FLOATS:
+        x = x.owner.inputs[0]
+    return x
+
+
+@converts("Sub")
+def subtract(c: Context, a: Variable, b: Variable) -> Variable:
+    """`a - log(sum(exp(a)))` is how a log-softmax is written out, and loses the same digits."""
+    chain, x = [], _uncast(b)
+    while x.owner and len(chain) < 4:
+        chain.append(x.owner.op)
+        x = _uncast(x.owner.inputs[0])
+    match chain:
+        case [scalar.log, DimShuffle(order=order), Sum(axes=(axis,)), scalar.exp] if x is _uncast(a):
+            if order == (*range(axis), "x", *range(axis, a.ndim - 1)):
+                return _log_softmax(widened(a), axis)
+    return T.sub(*c.aligned(a, b))
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

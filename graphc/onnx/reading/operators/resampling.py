@@ -46,7 +46,7 @@ def _sources(how: str, old: Variable, new: Variable, scale: Variable, start: Any
     """Where in the input each cell of the output lies."""
     cell, exact = _real(T.arange(new)), _real(old) * scale
     centred, last = (cell + 0.5) / scale - 0.5, _real(old - 1)
-    share = cell / T.switch(T.eq(exact, 1), 1, exact - 1)
+    share = cell / T.maximum(new - 1, 1)
     match how:
         case "half_pixel":
             return centred
@@ -134,11 +134,9 @@ def resize(
             shrink = min(c.number(scale, "an antialiasing scale"), 1) if antialias else 1
             y = _interpolated(y, axis, at, mode, cubic_coeff_a, shrink, bool(exclude_outside))
     y = T.switch(reduce(T.or_, outside), like(extrapolation_value, y), y) if outside else y
-    return (
-        y
-        if y.dtype == x.dtype or x.dtype in FLOATS
-        else T.clip(T.round(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
+    if y.dtype != x.dtype and x.dtype not in FLOATS:
+        y = T.clip(T.round(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return T.cast(y, x.dtype)
 
 
 def _interpolated(

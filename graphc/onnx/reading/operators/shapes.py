@@ -149,7 +149,11 @@ def sliced(
             None if to_end else stop,
             None if step == 1 else step,
         )
-    return x if all(part == slice(None) for part in key) else x[tuple(key)]
+    return _part(x, key)
+
+
+def _part(x: Variable, key: Sequence[slice]) -> Variable:
+    return x if all(part.start is part.stop is part.step is None for part in key) else x[tuple(key)]
 
 
 def pieces(c: Context, x: Variable, axis: int, lengths: Sequence[Variable]) -> list[Variable]:
@@ -177,12 +181,17 @@ def pad(
     if len(widths) != 2 * len(chosen):
         raise FormatError(f"it has {len(widths)} pads for {len(chosen)} axes")
     added: list[Any] = [(0, 0)] * x.ndim
+    kept = [slice(None)] * x.ndim
     for axis, *pair in zip(chosen, widths, widths[len(chosen) :], strict=False):
         added[axis] = [c.facts.settled(T.maximum(width, 0)) for width in pair]
         before, after = (c.facts.settled(T.maximum(-width, 0)) for width in pair)
         if uniform_value(before) != 0 or uniform_value(after) != 0:
-            x = index_along(x, one_axis(axis, x.ndim), slice(before, c.sizes(x)[axis] - after))
-    return T.pad(x, added, mode, c.scalar(value) if isinstance(value, Variable) else value or 0)
+            kept[axis] = slice(
+                before, c.sizes(x)[axis] - after + (T.add(*added[axis]) if mode == "constant" else 0)
+            )
+    if mode != "constant":  # what was cut is not copied
+        return T.pad(_part(x, kept), added, mode)
+    return _part(T.pad(x, added, mode, c.scalar(value) if isinstance(value, Variable) else value or 0), kept)
 
 
 @converts("Trilu")

@@ -14,7 +14,7 @@ from graphc.graph.patterns import uniform_value
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Variable
 from graphc.nn.arguments import per_channel
-from graphc.onnx.errors import FormatError
+from graphc.onnx.errors import FormatError, UnsupportedError
 from graphc.onnx.reading.context import Context, converts
 from graphc.onnx.reading.facts import fixed_size
 from graphc.onnx.reading.operators.shapes import product
@@ -245,6 +245,8 @@ def average_pool(
     if windows := _windows(at, ceil_mode):
         return SumPool(windows, "average_inc_pad" if count_include_pad else "average_exc_pad")(x)
     cells, over = _cells(image, at, ceil_mode), range(-len(image), 0)
+    if count_include_pad and ceil_mode and set(at.dilations) != {1} and set(at.strides) != {1}:
+        raise UnsupportedError("runtimes disagree on count_include_pad with ceil_mode and dilations")
     margins: Any = at.pads if count_include_pad else [(0, 0)] * len(image)
     counted = _between(
         cells, [-low for low, _ in margins], list(map(T.add, image, [high for _, high in margins]))
