@@ -28,6 +28,7 @@ benchmark: .venv/has-benchmarks
 	$(BIN)/python -m benchmarks.ops
 	$(BIN)/python -m benchmarks.reader
 	$(BIN)/python -m benchmarks.gpt
+	$(BIN)/python -m benchmarks.onnx_models
 	$(BIN)/python -m benchmarks.start_up
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python benchmarks/ranks.py

@@ -118,7 +118,7 @@ def section(path: str, module: ModuleType, public: set, seen: dict) -> list[str]
 
 
 def text() -> str:
-    found, seen = dict(modules(graphc, "graphc")), {}
+    found, seen = dict([*modules(graphc, "graphc"), *modules(graphc.onnx, "graphc.onnx")]), {}
     items = (getattr(module, name) for module in found.values() for name in module.__all__)
     public = {item for item in items if isinstance(item, type)}
     parts = [part for path, module in found.items() for part in section(path, module, public, seen)]

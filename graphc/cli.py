@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import graphc
-from graphc import doctor
+from graphc import doctor, model_commands
 from graphc.compat import launcher
 from graphc.graph.errors import DeviceError
 from graphc.graph.report import counted
@@ -28,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     run.add_argument("-m", dest="module", action="store_true", help="the program is a module's name")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the program, then its own arguments")
     run.set_defaults(action=lambda options: _run(run, options))
+
+    model_commands.add_to(commands)
 
     check = commands.add_parser(
         "doctor",

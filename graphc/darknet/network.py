@@ -97,6 +97,9 @@ class Network(Container):
             if isinstance(layer, Shortcut)
         }
 
+    def _declared_shape(self) -> tuple[int | str, ...]:
+        return *self._leading, *self.input_shape[: 1 if self._flat else 3]
+
     def _axes(self) -> list[str]:
         channels = self.input_shape.channels
         example = [f"{channels} inputs"] if self._flat else [f"{channels} channels", "height", "width"]

@@ -19,7 +19,11 @@ class _Axis(NamedTuple):
 
 
 class Broadcasting:
-    """Where two lengths may differ, either may turn out to be 1, so a call decides which is repeated."""
+    """A free length, such as an input's, may turn out to be 1, so a call decides whether it is repeated.
+
+    One that is worked out from others never is. Exporters reach one length by different sums, and a repeat
+    that is only possible would keep attention from being fused. If it were needed, the call would fail.
+    """
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
@@ -50,7 +54,7 @@ class Broadcasting:
 
     def _asked(self, scalar: Variable) -> _Axis:
         size = self._facts.size(scalar)
-        return _Axis(self._facts.unknown() if size is None else size, scalar)
+        return _Axis(self._facts.unknown() if size is None else self._facts.length(size), scalar)
 
     def _axes(self, x: Variable) -> list[_Axis]:
         return list(map(_Axis, self._facts.shape(x), self._facts.sizes_of(x)))
@@ -59,6 +63,8 @@ class Broadcasting:
         longer = [axis for axis in axes if axis.size != 1] or axes[:1]
         if fixed := [axis for axis in longer if isinstance(axis.size, int)]:
             return fixed[0]
+        if derived := [axis for axis in longer if not self._is_free(axis.size)]:
+            return derived[0]
         covers = {axis: self._covers.get(axis.size, frozenset([axis.size])) for axis in longer}
         every = frozenset().union(*covers.values())
         if whole := [axis for axis in longer if covers[axis] == every]:
@@ -67,9 +73,18 @@ class Broadcasting:
         scalars = [axis.scalar for axis in longer]
         return _Axis(size, reduce(maximum, scalars) * minimum(reduce(minimum, scalars), 1))
 
-    def _stretched(self, x: Variable, axes: Sequence[_Axis]) -> Variable:
-        changed = [old for old, new in zip(self._facts.shape(x), axes, strict=True) if old != new.size]
-        if not changed:
+    def _is_free(self, size: Size) -> bool:
+        return self._facts.sources(size) == {size}
+
+    def _may_differ(self, old: Size, new: Size) -> bool:
+        if old == new or isinstance(old, int):
+            return old != new
+        return self._is_free(old) and (self._is_free(new) or old not in self._facts.sources(new))
+
+    def _stretched(self, x: Variable, wanted: Sequence[_Axis]) -> Variable:
+        pairs = list(zip(self._axes(x), wanted, strict=True))
+        if not (changed := [old.size for old, new in pairs if self._may_differ(old.size, new.size)]):
             return x
+        axes = [new if self._may_differ(old.size, new.size) else old for old, new in pairs]
         repeat = alloc if all(isinstance(size, int) for size in changed) else stretch
         return self._facts.declare(repeat(x, [axis.scalar for axis in axes]), [axis.size for axis in axes])

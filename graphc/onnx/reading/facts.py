@@ -62,6 +62,7 @@ class Facts:
         self._sizes: dict[Variable, Size] = {}  # of scalars that are arithmetic on shapes
         self._cells: dict[Variable, Array] = {}  # arrays of such scalars, and of constant ones
         self._symbols: dict[Hashable, Size] = {}
+        self._sources: dict[Size, frozenset[Size]] = {}
 
     def named(self, key: Hashable) -> Size:
         """The same symbol for the same key."""
@@ -163,17 +164,26 @@ class Facts:
         if not (node.op.on_host or isinstance(node.op, Scan | IfElse)):
             with suppress(GraphError, _UnknownError):
                 shapes = zip(node.outputs, output_shapes(node, known), strict=True)
-                return [tuple(map(self._length, x.broadcastable, shape)) for x, shape in shapes]
+                return [tuple(map(self.length, shape, x.broadcastable)) for x, shape in shapes]
         return [self._any_shape(x) for x in node.outputs]
 
-    def _length(self, flag: bool, size: Any) -> Size:
+    def length(self, size: Any, flag: bool = False) -> Size:
         """Anything but a plain product gets a symbol of its own, since SymPy is slow on nested floors."""
         if flag or isinstance(size, int | np.integer) or size.is_Integer:
             return 1 if flag else int(size)
         is_plain = size.is_positive and not size.has(
             sympy.Add, sympy.floor, sympy.Min, sympy.Max, sympy.Dummy
         )
-        return size if is_plain else self.named(size)
+        if is_plain:
+            return size  # type: ignore[no-any-return]
+        if not size.has(sympy.Dummy):
+            self._sources[self.named(size)] = self.sources(size)
+        return self.named(size)
+
+    def sources(self, size: Any) -> frozenset[Size]:
+        """The lengths that it is worked out from: those of the inputs, and those that data decides."""
+        symbols = sympy.sympify(size).free_symbols
+        return frozenset().union(*(self._sources.get(own, [own]) for own in symbols))
 
     def _count(self, x: Variable) -> float:
         shape = self._shapes[x]

@@ -27,7 +27,6 @@ from graphc.onnx.reading.protos import (
     type_name,
 )
 
-OLDEST_OPSET = 7  # before it, broadcasting was an attribute
 _DAMAGE = (DecodeError, onnx.checker.ValidationError, ValueError, RuntimeError, UnicodeError)
 
 
@@ -43,7 +42,9 @@ def read(source: str | os.PathLike[str] | onnx.ModelProto) -> Contents:
     try:
         model, folder = _opened(source)
         version = _opset(model)
-        _refuse(name, _lacking_types(model.graph))
+        if any(_lacking_types(model.graph)):  # such tensors may not even be readable
+            _refuse(name, model, version)
+
         initializers = {t.name: numpy_helper.to_array(t, folder) for t in model.graph.initializer}
         initializers |= {t.values.name: densified(t) for t in model.graph.sparse_initializer}
         _declare_as_inputs(model.graph, initializers)
@@ -54,7 +55,7 @@ def read(source: str | os.PathLike[str] | onnx.ModelProto) -> Contents:
         raise
     except _DAMAGE as error:
         raise FormatError(f"{name} is not a valid ONNX model: {error}") from None
-    _refuse(name, [*_lacking_types(model.graph), *_lacking_ops(model.graph, version)])
+    _refuse(name, model, version)
     graph = onnx.GraphProto(name=model.graph.name, node=model.graph.node, output=model.graph.output)
     graph.input.extend(x for x in model.graph.input if x.name not in initializers)
     return Contents(name, graph, version, initializers)
@@ -126,9 +127,10 @@ def _lacking_ops(graph: onnx.GraphProto, version: int) -> Iterator[tuple[str, st
             yield f"the op {node.op_type}", label_of(node)
 
 
-def _refuse(name: str, lacking: Iterator[tuple[str, str]] | list[tuple[str, str]]) -> None:
+def _refuse(name: str, model: onnx.ModelProto, version: int) -> None:
+    """If anything is lacking."""
     places = defaultdict(list)
-    for what, place in lacking:
+    for what, place in (*_lacking_types(model.graph), *_lacking_ops(model.graph, version)):
         places[what].append(place)
     if places:
         lines = [
