@@ -77,7 +77,7 @@ class Comparison(Variable):
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("type", "name", "owner", "index", "tag"):
-            raise AttributeError(f"a variable has no attribute {name!r}")
+            return object.__getattribute__(self, name)  # fails again, with its own message
         result = late(self._function)(*self._operands)
         result.owner.outputs = (self,)
         for own in ("python_value", "_function", "_operands"):

@@ -11,6 +11,9 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphc.graph.errors import GraphTypeError, ShapeError
+from graphc.graph.habits import OF_VARIABLES, explain_keywords, explain_missing
+
 if TYPE_CHECKING:
     from graphc.graph.types import Array
     from graphc.graph.variable import Variable
@@ -30,7 +33,11 @@ def late(name: str, module: str = "graphc.tensor") -> Callable[..., Any]:
 
 def _method(name: str, module: str = "graphc.tensor") -> Callable[..., Variable]:
     def method(self: Variable, *args: Any, **options: Any) -> Variable:
-        result: Variable = late(name, module)(self, *args, **options)
+        try:
+            result: Variable = late(name, module)(self, *args, **options)
+        except TypeError:
+            explain_keywords(name, options)
+            raise
         return result
 
     method.__doc__ = f"See `{module}.{name}`."
@@ -58,6 +65,11 @@ def _spread(args: tuple[Any, ...]) -> Any:
 
 
 class Operators:
+    if TYPE_CHECKING:
+
+        @property
+        def ndim(self) -> int: ...
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """`np.exp(x)`, and `array * x`. With `array += x`, the name is bound to the result."""
         name = _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__)
@@ -96,7 +108,7 @@ class Operators:
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
     all, any = _method("all"), _method("any")
     astype, clip, round, dot = _method("cast"), _method("clip"), _method("round"), _method("dot")
-    reshape, flatten, ravel = _method("reshape"), _method("flatten"), _method("flatten")
+    flatten, ravel = _method("flatten"), _method("flatten")
     squeeze, swapaxes, take = _method("squeeze"), _method("swapaxes"), _method("take")
     repeat, diagonal, trace = _method("repeat"), _method("diagonal"), _method("trace")
     sort, argsort, cumsum, cumprod = (
@@ -124,14 +136,32 @@ class Operators:
 
     @property
     def size(self) -> Variable:
-        return self.shape.prod()
+        count: Variable = late("element_count", "graphc.graph.variable")(self)
+        return count
 
     @property
     def T(self) -> Variable:
         return self.transpose()
 
+    def reshape(self, *args: Any, **options: Any) -> Variable:
+        """See `graphc.tensor.reshape`."""
+        try:
+            return _method("reshape")(self, *args, **options)
+        except (TypeError, ShapeError) as error:
+            if len(args) < 2 or isinstance(args[0], list | tuple) or getattr(args[0], "ndim", 0) > 0:
+                raise
+            kind = ShapeError if isinstance(error, ShapeError) else GraphTypeError
+            raise kind(f"reshape takes the shape as one argument: use x.reshape({args})") from None
+
     def transpose(self, *axes: Any) -> Variable:
-        return _method("transpose")(self, _spread(axes) or None)
+        try:
+            return _method("transpose")(self, _spread(axes) or None)
+        except ShapeError:
+            if len(axes) != 2 or self.ndim <= 2:
+                raise
+            raise ShapeError(
+                f"transpose takes the new order of all the axes: to swap two, use x.swapaxes{axes}"
+            ) from None
 
     def dimshuffle(self, *pattern: Any) -> Variable:
         """Reorder axes; "x" inserts a broadcastable one, and a broadcastable one may be left out."""
@@ -154,3 +184,6 @@ class Operators:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("a variable cannot be changed; use x = set_subtensor(x[...], value)")
+
+
+explain_missing(Operators, "a variable", OF_VARIABLES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -54,6 +54,21 @@ class Variable(Operators):
         if self.owner:
             return f"{self.owner.op.name}.{self.index}" if self.index else f"{self.owner.op.name}.out"
         return f"<{self.type}>"
+
+
+class ElementCount(Variable):
+    """What `x.size` gives. It is a plain variable but for its answer to PyTorch's `x.size(0)`."""
+
+    def __call__(self, dim: Any = None) -> NoReturn:
+        spelling = "x.shape" if dim is None else f"x.shape[{dim}]"
+        raise TypeError(f"x.size is the number of elements, and not a method: use {spelling}")
+
+
+def element_count(x: Variable) -> Variable:
+    count = x.shape.prod()
+    if type(count) is Variable:
+        count.__class__ = ElementCount
+    return count
 
 
 class Constant(Variable):
