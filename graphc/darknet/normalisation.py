@@ -6,11 +6,13 @@ import graphc.tensor as T
 from graphc import nn
 from graphc.darknet.cfg import Section
 from graphc.darknet.layer import WIDEST, Block, Layer, Shape
+from graphc.graph.types import upcast
 from graphc.graph.variable import Variable
 from graphc.nn.arguments import per_channel
-from graphc.nn.normalisation import BatchNormNd, batch_moments
+from graphc.nn.normalisation import BatchNormNd, batch_norm
 from graphc.ops.constants import like
-from graphc.ops.shape import restore_axes
+from graphc.ops.normalisation import centre
+from graphc.ops.reduce import count_over
 
 _TINY = 1e-24  # keeps the slope of a square root finite at zero, and is lost in rounding elsewhere
 
@@ -34,17 +36,19 @@ class BatchNorm(BatchNormNd):
 
     def forward(self, x: Variable) -> Variable:
         if self.training:
-            return super().forward(x)
+            return self._by_batch(T.cast(x, upcast(x.dtype, self.running_mean.dtype)))
         assert self.weight
         scale = per_channel(self.weight / self._deviation(self.running_var), x.ndim)
         y = (x - per_channel(self.running_mean, x.ndim)) * scale
         return y + per_channel(self.bias, x.ndim) if self.bias else y
 
-    def _by_batch(self, x: Variable, weight: Variable, bias: Variable) -> Variable:
+    def _by_batch(self, x: Variable) -> Variable:
         """The usual fused op, with a weight that swaps its divisor for ours. Their sums are merged."""
-        axes, n, _, squares = batch_moments(x)
+        axes = (0, *range(2, x.ndim))
+        n, squares = count_over(x, axes, x.dtype), centre(x, axes).squares(axes)
         ratio = T.sqrt(squares / n + like(self.eps, x)) / self._deviation(squares / T.maximum(n - 1, 1))
-        return super()._by_batch(x, weight * restore_axes(ratio, axes), bias)
+        state = self.running_mean, self.running_var, ratio * self.weight, self.bias
+        return batch_norm(x, *state, True, self.momentum, self.eps)
 
 
 def norm_blocks(channels: int) -> list[Block]:

@@ -1,6 +1,6 @@
 """Layers in the manner of Torch, called on symbolic variables. Names and arguments follow PyTorch's."""
 
-from graphc.nn import ccn2, init, models, visualise
+from graphc.nn import ccn2, functional, init, models, visualise
 from graphc.nn.activations import (
     ELU,
     GELU,
@@ -17,7 +17,26 @@ from graphc.nn.activations import (
     Softplus,
     Tanh,
 )
-from graphc.nn.containers import Add, Branches, Concat, Identity, Lambda, Parallel, Sequential
+from graphc.nn.adaptive import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+)
+from graphc.nn.attention import MultiheadAttention
+from graphc.nn.containers import (
+    Add,
+    Branches,
+    Concat,
+    Identity,
+    Lambda,
+    ModuleDict,
+    ModuleList,
+    Parallel,
+    Sequential,
+)
 from graphc.nn.conv import (
     Conv1d,
     Conv2d,
@@ -36,6 +55,7 @@ from graphc.nn.losses import (
     BCEWithLogitsLoss,
     CrossEntropyLoss,
     CTCLoss,
+    KLDivLoss,
     L1Loss,
     MSELoss,
     NLLLoss,
@@ -49,8 +69,30 @@ from graphc.nn.normalisation import (
     BatchNorm3d,
     Dropout,
     Dropout2d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
     LayerNorm,
     LocalResponseNorm,
+    RMSNorm,
+)
+from graphc.nn.padding import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
 )
 from graphc.nn.pooling import (
     AvgPool1d,
@@ -64,6 +106,13 @@ from graphc.nn.pooling import (
 )
 from graphc.nn.recurrent import GRU, LSTM
 from graphc.nn.summary import summary
+from graphc.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "ELU",
@@ -71,6 +120,12 @@ __all__ = [
     "GRU",
     "LSTM",
     "SELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "Add",
     "AvgPool1d",
     "AvgPool2d",
@@ -82,7 +137,13 @@ __all__ = [
     "BatchNorm3d",
     "Branches",
     "CTCLoss",
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
     "Concat",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
     "ContrastNorm2d",
     "Conv1d",
     "Conv2d",
@@ -98,8 +159,13 @@ __all__ = [
     "Flatten",
     "GaussianBlur",
     "GlobalAvgPool",
+    "GroupNorm",
     "Hardtanh",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "KLDivLoss",
     "L1Loss",
     "Lambda",
     "LayerNorm",
@@ -113,6 +179,9 @@ __all__ = [
     "MaxPool2d",
     "MaxPool3d",
     "Module",
+    "ModuleDict",
+    "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "Parallel",
@@ -120,8 +189,15 @@ __all__ = [
     "Permute",
     "RGBToLab",
     "RGBToYUV",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
     "Reshape",
     "ResizeBilinear",
     "ResponseNorm2d",
@@ -133,11 +209,20 @@ __all__ = [
     "Softplus",
     "Subsample",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Transpose",
     "Upsample",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
     "ccn2",
     "ctc_beam_search",
     "ctc_greedy_decode",
+    "functional",
     "init",
     "manual_seed",
     "models",

@@ -36,6 +36,10 @@ class ReLU(_Activation):
         return rectify(x)
 
 
+def leaky(x: Variable, slope: Variable) -> Variable:
+    return x * T.switch(x > 0, 1, slope)
+
+
 class LeakyReLU(_Activation):
     """At zero and below, its slope is `negative_slope`."""
 
@@ -43,7 +47,7 @@ class LeakyReLU(_Activation):
         self.negative_slope = negative_slope
 
     def of(self, x: Variable) -> Variable:
-        return x * T.switch(x > 0, 1, like(self.negative_slope, x))
+        return leaky(x, like(self.negative_slope, x))
 
 
 class PReLU(_Activation):
@@ -55,7 +59,7 @@ class PReLU(_Activation):
 
     def of(self, x: Variable) -> Variable:
         slope = self.weight[0] if self.num_parameters == 1 else per_channel(self.weight, x.ndim)
-        return x * T.switch(x > 0, 1, slope)
+        return leaky(x, slope)
 
 
 class Hardtanh(_Activation):

@@ -14,8 +14,9 @@ from graphc.graph.types import FLOATS, dtype_name
 from graphc.graph.variable import Variable
 from graphc.nn import init
 from graphc.nn.module import Module, Parameter
+from graphc.ops.elemwise import cast
 from graphc.ops.shape import restore_axes
-from graphc.tensor.arguments import fixed_ints, of_rank, per_axis
+from graphc.tensor.arguments import fixed_ints, integer_scalar, of_rank, per_axis
 from graphc.tensor.variables import as_tensor_variable
 
 
@@ -33,6 +34,29 @@ def share(value: float, what: str) -> float:
     if not (isinstance(value, Real) and 0 <= value <= 1):
         raise ValueError(f"{what} must be a number from 0 to 1, got {value!r}")
     return value
+
+
+def one_of(value: str, what: str, *choices: str) -> str:
+    if value not in choices:
+        raise ValueError(f"{what} must be one of {', '.join(choices)}; got {value!r}")
+    return value
+
+
+def size_argument(value: Any, what: str) -> Variable:
+    """A positive number, or a symbolic size."""
+    size = value if isinstance(value, Variable) else np.int64(count(value, what))
+    return cast(integer_scalar(size, what), "int64")
+
+
+def several(value: Any) -> list[Any] | None:
+    """The entries of a list, a tuple or a vector such as `x.shape[2:]`. None for a single value."""
+    return list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else None
+
+
+def each_axis(value: Any, rank: int, what: str) -> list[Any]:
+    if len(values := several(value) or [value] * rank) != rank:
+        raise ValueError(f"{what} must be one number, or one for each of {rank} axes; got {value!r}")
+    return values
 
 
 def paddings(value: Any, rank: int) -> tuple[tuple[int, int], ...]:
@@ -61,6 +85,13 @@ def input_of(module: Module, x: Any, ndim: int, layout: str) -> Variable:
 def maps(module: Module, x: Any, rank: int) -> Variable:
     space = ["length"] if rank == 1 else ["depth", "height", "width"][-rank:]
     return input_of(module, x, rank + 2, f"(batch, channels, {', '.join(space)})")
+
+
+def spatial(x: Any, rank: int, user: str) -> Variable:
+    """Maps with `rank` spatial axes, with or without a batch."""
+    if (y := as_tensor_variable(x)).ndim - rank not in (1, 2):
+        raise GraphTypeError(f"{user} needs {rank + 1} or {rank + 2} dimensions, but `{y}` has {y.ndim}")
+    return y
 
 
 def along_channels(module: Module, function: Callable[[Variable], Variable], x: Any) -> Variable:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from copy import copy
 from itertools import count
 from typing import Any, Self
 
 import graphc.tensor as T
 from graphc.graph.errors import GraphTypeError
+from graphc.graph.habits import Missing
 from graphc.graph.shared import SharedVariable
 from graphc.graph.variable import Variable
 from graphc.nn.module import Module
@@ -46,6 +47,8 @@ class Container(Module):
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("_modules", ()):
             return self._modules[name]
+        if isinstance(vars(Module).get(name), Missing):
+            return object.__getattribute__(self, name)  # fails again, with graphc's spelling
         raise AttributeError(f"{type(self).__name__} has no attribute or module {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -71,6 +74,95 @@ class Container(Module):
         if isinstance(key, slice):
             return self._with(dict(list(self._modules.items())[key]))
         return self._modules[key] if isinstance(key, str) else list(self)[key]
+
+
+class ModuleList(Container):
+    """A list of modules, named by their positions. A plain list in an attribute does as well."""
+
+    def __init__(self, modules: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+    def _with(self, modules: dict[str, Module]) -> Container:
+        return super()._with(_numbered(modules.values()))
+
+    def extend(self, modules: Iterable[Any]) -> Self:
+        for module in list(modules):
+            self.append(module)
+        return self
+
+    def insert(self, index: int, module: Any) -> None:
+        modules = list(self)
+        modules.insert(index, self.append(module)[-1])
+        self._modules = _numbered(modules)
+
+    def pop(self, key: int | slice = -1) -> Any:
+        removed = self[key]
+        del self[key]
+        return removed
+
+    def __delitem__(self, key: int | slice) -> None:
+        modules = list(self)
+        del modules[key]
+        self._modules = _numbered(modules)
+
+    def __iadd__(self, modules: Iterable[Any]) -> Self:
+        return self.extend(modules)
+
+    def __add__(self, modules: Iterable[Any]) -> ModuleList:
+        return ModuleList([*self, *modules])
+
+
+def _numbered(modules: Iterable[Module]) -> dict[str, Module]:
+    return {str(number): module for number, module in enumerate(modules)}
+
+
+class ModuleDict(Container):
+    """A dict of modules, which are also its attributes. A plain dict in an attribute does as well."""
+
+    def __init__(self, modules: Any = None) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+    def update(self, modules: Any) -> None:
+        """From a dict, or from (name, module) pairs."""
+        for name, module in dict(modules).items():
+            self[name] = module
+
+    def __setitem__(self, key: int | str, module: Any) -> None:
+        if not isinstance(key, str) or not key or "." in key:
+            raise GraphTypeError(f"a module's name must be a string with no dot, got {key!r}")
+        self._put(key, module)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Module):
+            self[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._modules[key]
+
+    def __delitem__(self, key: str) -> None:
+        del self._modules[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules)
+
+    def keys(self) -> KeysView[str]:
+        return self._modules.keys()
+
+    def values(self) -> ValuesView[Module]:
+        return self._modules.values()
+
+    def items(self) -> ItemsView[str, Module]:
+        return self._modules.items()
+
+    def pop(self, key: str) -> Module:
+        return self._modules.pop(key)
+
+    def clear(self) -> None:
+        self._modules.clear()
 
 
 class Sequential(Container):

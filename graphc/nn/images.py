@@ -10,9 +10,10 @@ import graphc.tensor as T
 from graphc.graph.variable import Variable
 from graphc.nn.arguments import count, maps, per_channel, positive
 from graphc.nn.module import Module
+from graphc.nn.resampling import linear_samples, sample_places
 from graphc.ops.constants import like
 from graphc.ops.conv import Conv, Geometry
-from graphc.ops.shape import ScaledSize, restore_axes, size_of
+from graphc.ops.shape import ScaledSize, size_of
 from graphc.tensor.arguments import per_axis
 from graphc.tensor.math import as_float
 
@@ -32,12 +33,7 @@ class Resize(Module):
     def forward(self, x: Any) -> Variable:
         y = as_float(maps(self, x, 2))
         for axis in (2, 3):
-            length = size_of(y, axis)
-            places = T.maximum(T.minimum(self.places(length, axis - 2), length - 1), 0)
-            below = T.cast(places, "int64")
-            share = restore_axes(T.cast(places - below, y.dtype), [a for a in range(4) if a != axis])
-            low, high = (y.take(cells, axis) for cells in (below, T.minimum(below + 1, length - 1)))
-            y = low * (1 - share) + high * share
+            y = linear_samples(y, axis, self.places(size_of(y, axis), axis - 2))
         return y
 
 
@@ -58,16 +54,9 @@ class ResizeBilinear(Resize):
         self.align_corners = align_corners
 
     def places(self, length: Variable, axis: int) -> Variable:
-        old = T.cast(length, "float64")
-        if self.scale_factor:
-            new = ScaledSize(float(self.scale_factor))(length)
-            step = T.switch(T.eq(new, length), 1, 1 / like(self.scale_factor, old))
-        else:
-            new, step = T.constant(self.size[axis]), old / self.size[axis]
-        cells = T.arange(new, dtype="float64")
-        if self.align_corners:
-            return cells * ((old - 1) / T.maximum(new - 1, 1))
-        return (cells + 0.5) * step - 0.5
+        factor = self.scale_factor
+        new = ScaledSize(float(factor))(length) if factor else T.constant(self.size[axis])
+        return sample_places(length, new, factor, self.align_corners)
 
 
 class Subsample(Module):

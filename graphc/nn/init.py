@@ -6,7 +6,7 @@ Weights are (outputs, inputs, *kernel), as in PyTorch, whose formulas these are.
 from __future__ import annotations
 
 import math
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -111,3 +111,12 @@ def orthogonal(x: _Shared, gain: float = 1.0) -> _Shared:
     q, r = np.linalg.qr(_generator.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))  # without this, the draw is not uniform
     return _filled(x, np.ascontiguousarray(gain * (q.T if rows < columns else q)).reshape(x.storage.shape))
+
+
+def __getattr__(name: str) -> NoReturn:
+    hint = ""
+    if (plain := name.removesuffix("_")) in __all__:
+        hint = f": use {plain}, which also fills in place"
+    elif plain in ("zeros", "ones"):
+        hint = f": use constant(x, {int(plain == 'ones')})"
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")

@@ -13,8 +13,28 @@ from graphc.nn.arguments import count, filled, weights
 from graphc.nn.module import Module
 from graphc.ops.checks import Check
 from graphc.ops.shape import sizes_of
-from graphc.tensor.arguments import fixed_int, one_axis
+from graphc.tensor.arguments import fixed_int, of_rank, one_axis
 from graphc.tensor.gradient import zero_grad
+
+
+def linear(input: Any, weight: Any, bias: Any = None) -> Variable:
+    """`input @ weight.T + bias`."""
+    y = T.dot(input, T.transpose(weight))
+    return y if bias is None else y + bias
+
+
+def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Variable:
+    """A row of `weight` for each integer. The row `padding_idx` gets no gradient."""
+    if (indices := T.as_tensor_variable(input)).dtype not in INTEGERS:
+        raise GraphTypeError(f"Embedding needs integers, but `{indices}` is {indices.dtype}")
+    table = of_rank(weight, 2, "the weight of an embedding")
+    rows = table[Check("an index into an Embedding is negative", LabelError)(indices, (indices >= 0).all())]
+    if padding_idx is None:
+        return rows
+    is_padding = T.eq(
+        T.shape_padright(indices), padding_idx + table.shape[0] if padding_idx < 0 else padding_idx
+    )
+    return T.switch(is_padding, zero_grad(rows), rows)
 
 
 class Linear(Module):
@@ -29,8 +49,7 @@ class Linear(Module):
         self.bias = weights((out_features,), in_features, dtype) if bias else None
 
     def forward(self, x: Any) -> Variable:
-        y = T.dot(x, self.weight.T)
-        return y + self.bias if self.bias else y
+        return linear(x, self.weight, self.bias)
 
 
 class Embedding(Module):
@@ -52,14 +71,7 @@ class Embedding(Module):
             self.weight.storage.host()[padding_idx] = 0
 
     def forward(self, x: Any) -> Variable:
-        if (indices := T.as_tensor_variable(x)).dtype not in INTEGERS:
-            raise GraphTypeError(f"Embedding needs integers, but `{indices}` is {indices.dtype}")
-        checked = Check("an index into an Embedding is negative", LabelError)(indices, (indices >= 0).all())
-        rows = self.weight[checked]
-        if self.padding_idx is None:
-            return rows
-        is_padding = T.eq(T.shape_padright(indices), self.padding_idx % self.num_embeddings)
-        return T.switch(is_padding, zero_grad(rows), rows)
+        return embedding(x, self.weight, self.padding_idx)
 
 
 class Flatten(Module):

@@ -10,7 +10,7 @@ import graphc.tensor as T
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.types import INTEGERS
 from graphc.graph.variable import Variable
-from graphc.nn.arguments import per_channel, share
+from graphc.nn.arguments import one_of, per_channel, share
 from graphc.nn.module import Module
 from graphc.ops.checks import Lengths
 from graphc.ops.constants import like
@@ -73,7 +73,48 @@ class SmoothL1Loss(_Elementwise):
         return T.switch(error < beta, T.sqr(error) / (2 * beta), error - beta / 2)
 
 
-class BCELoss(_Elementwise):
+class KLDivLoss(_Elementwise):
+    """Of log-probabilities. "batchmean" divides the sum by the length of axis 0."""
+
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        self.reduction = one_of(reduction, "reduction", "mean", "batchmean", "sum", "none")
+        self.log_target = log_target
+
+    def of(self, x: Variable, target: Variable) -> Variable:
+        if self.log_target:
+            return T.exp(target) * (target - x)
+        return T.switch(T.eq(target, 0), 0, target * T.log(target)) - target * x
+
+    def _reduced(self, losses: Variable) -> Variable:
+        total = super()._reduced(losses)
+        is_by_batch = self.reduction == "batchmean" and losses.ndim
+        return total / T.cast(size_of(losses, 0), total.dtype) if is_by_batch else total
+
+
+class _Binary(_Elementwise):
+    """`weight` is a factor on each loss, and broadcasts against them."""
+
+    weight: Any = None  # also for a pickle from before there was one
+
+    def __init__(self, reduction: str = "mean", *, weight: Any = None) -> None:
+        super().__init__(reduction)
+        self.weight = _kept(weight)
+
+    def _reduced(self, losses: Variable) -> Variable:
+        return super()._reduced(losses if self.weight is None else losses * _as(self.weight, losses))
+
+
+def _kept(factors: Any) -> Any:
+    return factors if factors is None or isinstance(factors, Variable) else np.array(factors)
+
+
+def _as(factors: Any, x: Variable, name: str | None = None) -> Variable:
+    if isinstance(factors, Variable):
+        return T.cast(factors, x.dtype)
+    return T.constant(factors, name, dtype=x.dtype)
+
+
+class BCELoss(_Binary):
     """Of probabilities. Logarithms are cut off at -100, and have no slope there; logits are safer."""
 
     def of(self, x: Variable, target: Variable) -> Variable:
@@ -81,11 +122,19 @@ class BCELoss(_Elementwise):
         return -(target * yes + (1 - target) * no)
 
 
-class BCEWithLogitsLoss(_Elementwise):
-    """`BCELoss` of the input's sigmoid. It stays finite with no cut-off."""
+class BCEWithLogitsLoss(_Binary):
+    """`BCELoss` of the input's sigmoid. It stays finite with no cut-off. `pos_weight` favours the ones."""
+
+    pos_weight: Any = None
+
+    def __init__(self, reduction: str = "mean", *, weight: Any = None, pos_weight: Any = None) -> None:
+        super().__init__(reduction, weight=weight)
+        self.pos_weight = _kept(pos_weight)
 
     def of(self, x: Variable, target: Variable) -> Variable:
-        return T.nnet.sigmoid_binary_crossentropy(x, target)
+        if self.pos_weight is None:
+            return T.nnet.sigmoid_binary_crossentropy(x, target)
+        return _as(self.pos_weight, x) * target * T.nnet.softplus(-x) + (1 - target) * T.nnet.softplus(x)
 
 
 class NLLLoss(_Loss):
@@ -96,7 +145,7 @@ class NLLLoss(_Loss):
 
     def __init__(self, weight: Any = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.weight, self.ignore_index = None if weight is None else np.array(weight), ignore_index
+        self.weight, self.ignore_index = _kept(weight), ignore_index
 
     @in_float32
     def forward(self, input: Any, target: Any) -> Variable:
@@ -121,7 +170,7 @@ class NLLLoss(_Loss):
         return self._reduced(losses.reshape(sizes))
 
     def _per_class(self, x: Variable) -> Variable:
-        weight = T.unbroadcast(T.constant(self.weight, "the class weights", dtype=x.dtype), 0)
+        weight = T.unbroadcast(_as(self.weight, x, "the class weights"), 0)
         return alloc(weight, [size_of(x, 1)])  # which checks their number
 
     def _of_rows(self, x: Variable, labels: Variable, weight: Variable | None) -> Variable:

@@ -11,14 +11,17 @@ from typing import Any, Self
 import numpy as np
 
 from graphc.graph import origin
+from graphc.graph.habits import OF_MODULES, ByName, explain_missing
 from graphc.graph.shared import SharedVariable, adopt
 from graphc.graph.state import assign, is_foreign_count, named
 from graphc.graph.types import Array, TensorType, numpy_dtype
+from graphc.nn.init import next_seed
+from graphc.tensor.random import MRG_RandomStreams
 from graphc.tensor.random.base import Streams
 
 Observer = Callable[["Module", tuple[Any, ...], Any], None]  # of a module, its arguments and its result
 
-_calling = ContextVar("calling", default=False)
+_calling: ContextVar[Module | None] = ContextVar("calling", default=None)  # the innermost
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
@@ -68,10 +71,10 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if not _calling.get():
+        if _calling.get() is None:
             for name, variable in self.state().items():
                 variable.name = name  # so that plans and errors say which layer's `weight` they mean
-        token = _calling.set(True)
+        token = _calling.set(self)
         try:
             with origin.within(self.built_at):
                 result = self.forward(*inputs, **options)
@@ -106,7 +109,9 @@ class Module:
 
     def named_modules(self) -> dict[str, Module]:
         """This module, as "", and all inside it. Whatever is held twice has its first name."""
-        return {"": self} | {name: m for name, m in self._walk("", {id(self)}) if isinstance(m, Module)}
+        return ByName(
+            {"": self} | {name: m for name, m in self._walk("", {id(self)}) if isinstance(m, Module)}
+        )
 
     def state(self) -> dict[str, SharedVariable]:
         """Parameters and other state, such as running statistics, under names like `features.0.weight`."""
@@ -114,7 +119,7 @@ class Module:
 
     def named_parameters(self) -> dict[str, Parameter]:
         """The part of `state` that is for training, whether or not it is frozen."""
-        return {name: x for name, x in self.state().items() if isinstance(x, Parameter)}
+        return ByName({name: x for name, x in self.state().items() if isinstance(x, Parameter)})
 
     def parameters(self) -> list[Parameter]:
         return list(self.named_parameters().values())
@@ -174,6 +179,18 @@ class Module:
         lines = [f"{name}: {member!r}" for name, member in self.members() if isinstance(member, Module)]
         inside = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ") + "\n" * bool(lines)
         return f"{type(self).__name__}({self.settings()}{inside})"
+
+
+explain_missing(Module, "a module", OF_MODULES)
+
+
+def current_streams() -> MRG_RandomStreams:
+    """For a function that draws. They belong to the module being called, for its `random_state`."""
+    attributes = {} if (module := _calling.get()) is None else vars(module)
+    if "_functional_streams" not in attributes:
+        attributes["_functional_streams"] = MRG_RandomStreams(next_seed())
+    streams: MRG_RandomStreams = attributes["_functional_streams"]
+    return streams
 
 
 class Draws:

@@ -1,4 +1,4 @@
-"""Pooling layers, and enlarging by repetition."""
+"""Pooling layers, and enlarging."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 import graphc.tensor as T
 from graphc.graph.variable import Variable
-from graphc.nn.arguments import maps, paddings
+from graphc.nn.arguments import maps, one_of, paddings
 from graphc.nn.module import Module
-from graphc.ops.pool import SumPool, SumPoolGrad, Windows
+from graphc.nn.resampling import MODES, interpolate
+from graphc.ops.pool import SumPool, Windows
 from graphc.ops.switches import FirstMaxPool
 from graphc.tensor.arguments import per_axis
 from graphc.tensor.math import as_float
@@ -111,13 +112,28 @@ class GlobalAvgPool(Module):
 
 
 class Upsample(Module):
-    """Repeats each cell `scale_factor` times along each spatial axis."""
+    """`functional.interpolate` as a module. Unlike PyTorch's, its first argument is `scale_factor`."""
 
-    def __init__(self, scale_factor: Any) -> None:
-        self.scale_factor = scale_factor
+    # For a pickle from before there were these settings.
+    mode, size = "nearest", None
+    align_corners: bool | None = None
+    recompute_scale_factor: bool | None = None
+
+    def __init__(
+        self,
+        scale_factor: Any = None,
+        *,
+        size: Any = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        if (size is None) == (scale_factor is None):
+            raise ValueError("Upsample needs either size or scale_factor")
+        self.scale_factor, self.size, self.mode = scale_factor, size, one_of(mode, "mode", *MODES)
+        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
     def forward(self, x: Variable) -> Variable:
-        factors = per_axis(self.scale_factor, x.ndim - 2, "scale_factor")
-        sizes = [x.shape[2 + axis] * factor for axis, factor in enumerate(factors)]
-        windows = Windows(factors, factors, (0,) * len(factors), True)
-        return SumPoolGrad(windows, "sum")(as_float(x), *sizes)  # the transpose of summing each block
+        return interpolate(
+            x, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )

@@ -1,4 +1,4 @@
-"""What people write out of habit from NumPy and PyTorch: `==`, and plain numbers beside float32."""
+"""What people write out of habit from NumPy and PyTorch: `==`, numbers beside float32, and method names."""
 
 import pickle
 import warnings
@@ -136,3 +136,49 @@ def test_statistics_of_float32_weights_are_no_promotion():
     w = nn.Parameter([[1, 3]], "float32")
     y = w * w.mean() / w.std() + nn.LayerNorm(2, eps=0)(w)
     assert graphc.function([], y)().tolist() == [[1, 7]]
+
+
+def unpack(pairs):
+    return [name for name, _ in pairs]
+
+
+@pytest.mark.parametrize(
+    ("habit", "error", "spelling"),
+    [
+        (lambda x, m: x.reshape(2, -1), ValueError, "x.reshape((2, -1))"),
+        (lambda x, m: x.reshape(2, 3, 4), TypeError, "x.reshape((2, 3, 4))"),
+        (lambda x, m: x.reshape(x.shape[0], x.shape[1]), ValueError, "as one argument"),
+        (lambda x, m: x.reshape((2, 3), 3), ValueError, "2 entries, but ndim is 3"),
+        (lambda x, m: x.transpose(1, 2), ValueError, "x.swapaxes(1, 2)"),
+        (lambda x, m: x.view(-1), AttributeError, "x.reshape("),
+        (lambda x, m: x.permute(0, 2, 1), AttributeError, "x.transpose("),
+        (lambda x, m: x.unsqueeze(1), AttributeError, "x[:, None]"),
+        (lambda x, m: (x == 0).float(), AttributeError, "x.astype("),
+        (lambda x, m: x.size(0), TypeError, "x.shape[0]"),
+        (lambda x, m: x.sum(dim=1, keepdim=True), TypeError, "use axis=; for keepdim= use keepdims="),
+        (lambda x, m: x.flatten(start_dim=1), TypeError, "x.flatten(start_dim + 1)"),
+        (lambda x, m: x.sum().backward(), AttributeError, "optimiser.updates(loss)"),
+        (lambda x, m: optim.SGD(m.parameters()).zero_grad(), AttributeError, "optimiser.updates(loss)"),
+        (lambda x, m: optim.AdamW(m.parameters()).step(), TypeError, "optimiser.updates(loss)"),
+        (lambda x, m: m.to("cuda"), AttributeError, "device="),
+        (lambda x, m: m[0].register_buffer("a", x), AttributeError, "graphc.shared"),
+        (lambda x, m: unpack(m.named_parameters()), ValueError, ".items()"),
+        (lambda x, m: unpack(m.named_modules()), ValueError, ".items()"),
+        (lambda x, m: nn.init.xavier_uniform_, AttributeError, "use xavier_uniform"),
+    ],
+)
+def test_a_habit_from_pytorch_is_answered_with_graphcs_spelling(habit, error, spelling):
+    with pytest.raises(error) as caught:
+        habit(T.ftensor3(), nn.Sequential(nn.Linear(2, 2)))
+    assert spelling in str(caught.value)
+
+
+def test_those_answers_leave_alone_what_works():
+    x, model = T.constant(np.arange(6).reshape(1, 2, 3)), nn.Sequential({"to": nn.Linear(2, 2)})
+    assert x.transpose(2, 1).eval().shape == (3, 2) and x.reshape(6, 1).eval().shape == (6,)
+    assert not hasattr(x, "view") and not callable(x) and pickle.loads(pickle.dumps(x.size * 2)).eval() == 12
+    x.view = "mine"
+    assert x.view == "mine" and isinstance(model.to, nn.Linear)
+    names = model.named_parameters()
+    assert [list(name) for name in names] == [list("to.weight"), list("to.bias")]
+    assert type(copy := pickle.loads(pickle.dumps(names))) is dict and {*map(type, copy)} == {str}

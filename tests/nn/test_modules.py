@@ -193,3 +193,28 @@ def test_statistics_move_in_the_order_of_the_calls():
 def test_misuse_is_an_error(use, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         graphc.function([], use(T.ones((2, 3))), device="cpu")()
+
+
+def test_a_module_list_is_numbered_as_a_list_is():
+    layers = [nn.Linear(1, n) for n in range(1, 7)]
+    held, plain = nn.ModuleList(iter(layers[:2])), layers[:2]
+    for each in (held, plain):
+        each.append(layers[2])
+        each.insert(-1, layers[3])
+        each += layers[4:]
+        del each[0]
+        assert each.pop(1) is layers[3]
+    assert list(held) == plain and list(held[1:] + held[:1]) == plain[1:] + plain[:1]
+    assert list(held[2:].state()) == ["0.weight", "0.bias", "1.weight", "1.bias"]
+    assert held.state()["3.bias"] is layers[5].bias and len(nn.ModuleList()) == 0
+
+
+def test_a_module_dict_holds_modules_by_name():
+    held = nn.ModuleDict({"b": nn.Linear(1, 2)})
+    held.update([("a", nn.PReLU()), ("gone", nn.Tanh())])
+    held.c = nn.Tanh()
+    del held["gone"]
+    assert list(held) == ["b", "a", "c"] and "a" in held and held.b is held["b"] is next(iter(held.values()))
+    assert list(copy.deepcopy(held).state()) == ["b.weight", "b.bias", "a.weight"]
+    with pytest.raises(TypeError, match="no dot"):
+        held["a.b"] = nn.Tanh()
