@@ -9,5 +9,6 @@ except ModuleNotFoundError as error:
 from graphc.onnx import backend
 from graphc.onnx.errors import FormatError, UnsupportedError
 from graphc.onnx.reading.model import Model, load
+from graphc.onnx.writing import save
 
-__all__ = ["FormatError", "Model", "UnsupportedError", "backend", "load"]
+__all__ = ["FormatError", "Model", "UnsupportedError", "backend", "load", "save"]
