@@ -76,7 +76,9 @@ def test_all_that_cannot_be_written_is_listed_with_its_line(tmp_path):
         return graphc.function([x], c + total, updates={total: total + 1})
 
     (path := tmp_path / "model.onnx").write_text("old")
-    with pytest.raises(graphc.GraphError, match="cannot be written as ONNX, for 4 reasons") as caught:
+    with pytest.raises(
+        graphc.onnx.UnsupportedError, match="cannot be written as ONNX, for 4 reasons"
+    ) as caught:
         graphc.onnx.save(build(), path)
     lines = str(caught.value).splitlines()
     for subject, source in [
@@ -91,7 +93,9 @@ def test_all_that_cannot_be_written_is_listed_with_its_line(tmp_path):
 
 def test_weights_that_cannot_fit_are_refused(tmp_path):
     x, w = T.dmatrix("x"), graphc.shared(np.ones((3, 2)), "w")
-    with pytest.raises(graphc.GraphError, match=r"no call could succeed, since .* 2 columns, but `w` has 3"):
+    with pytest.raises(
+        graphc.onnx.UnsupportedError, match=r"no call could succeed, since .* 2 columns, but `w` has 3"
+    ):
         graphc.onnx.save(graphc.function([x], x.dot(w).dot(w)), tmp_path / "model.onnx")
 
 
@@ -104,7 +108,7 @@ def test_branches_too_deep_for_protobuf_are_refused(tmp_path):
 
     x = T.dscalar("x")
     check(tmp_path, [x], nested(30), [40.0], [3.5])
-    with pytest.raises(graphc.GraphError, match="more than 30 loops and branches"):
+    with pytest.raises(graphc.onnx.UnsupportedError, match="more than 30 loops and branches"):
         graphc.onnx.save(graphc.function([x], nested(31)), tmp_path / "model.onnx")
 
 
@@ -116,7 +120,7 @@ def test_bad_arguments(tmp_path):
         graphc.onnx.save(Wrapper.x, tmp_path / "model.onnx")
     with pytest.raises(graphc.GraphTypeError, match="pass its attribute `function`"):
         graphc.onnx.save(Wrapper(), tmp_path / "model.onnx")
-    with pytest.raises(graphc.GraphError, match="has outputs"):
+    with pytest.raises(graphc.onnx.UnsupportedError, match="has outputs"):
         graphc.onnx.save(graphc.function([], []), tmp_path / "model.onnx")
     with pytest.raises(FileNotFoundError, match=r"missing/model\.onnx"):
         graphc.onnx.save(Wrapper.function, tmp_path / "missing" / "model.onnx")

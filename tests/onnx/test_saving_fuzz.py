@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphc
+import graphc.onnx
 from graphc.graph.evaluate import run_node
 from graphc.graph.traversal import substitute, toposort
 from graphc.ops.conv import ConvOp
@@ -14,7 +15,7 @@ from tests.fuzz.case import Case
 from tests.fuzz.oracle import as_written, disagreement
 from tests.onnx.saving_support import Saved
 
-REFUSED = {"CTC", "gammainc", "gammaincc", "A random draw", "Attention", "AttentionGrad"}
+REFUSED = {"CTC", "A random draw"}
 
 
 class LeftToTheRuntime(Exception):
@@ -54,7 +55,7 @@ def round_trip(seed, folder):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* will be computed in float32")
             saved = Saved.of(graphc.function(inputs, results, on_unused_input="ignore"), folder)
-    except graphc.GraphError as error:
+    except graphc.onnx.UnsupportedError as error:
         entries = [line for line in str(error).splitlines()[1:] if not line.startswith(" ")]
         assert {entry.partition(":")[0] for entry in entries} <= REFUSED
         return 0

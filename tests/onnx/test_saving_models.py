@@ -49,7 +49,8 @@ def yolov3_tiny(folder, thinning):
 
     def head(mask):
         anchors = "anchors=10,14,23,27,37,58,81,82,135,169,344,319"
-        return f"[convolutional] filters=255 size=1 activation=linear [yolo] mask={mask} {anchors} classes=80 num=6"
+        yolo = f"[yolo] mask={mask} {anchors} classes=80 num=6"
+        return f"[convolutional] filters=255 size=1 activation=linear {yolo}"
 
     layers = [f"{conv(16 << n)} [maxpool] size=2 stride={2 if n < 5 else 1}" for n in range(6)]
     layers += [conv(1024), conv(256, 1), conv(512), head("3,4,5"), "[route] layers=-4", conv(128, 1)]

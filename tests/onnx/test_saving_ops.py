@@ -9,6 +9,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import nn
+from graphc.graph.traversal import toposort
 from graphc.graph.types import DTYPES
 from graphc.ifelse import ifelse
 from graphc.ops.elemwise import SCALAR_OPS
@@ -17,7 +18,7 @@ from graphc.tensor.checks import Assert
 from graphc.tensor.nnet.neighbours import images2neibs
 from tests.onnx.saving_support import Saved, check
 
-REFUSED = {"threefry", "count_quantile", "gammainc", "gammaincc"}
+REFUSED = {"threefry", "count_quantile"}
 FLOATS = [0, 1e-20, 1e-9, 1e-4, 0.1, 0.49, 0.5, 0.9, 0.999, 1, 1.5, 2, 2.5, 3, 7.3, 20, 30, 80, 1e12, np.inf]
 
 
@@ -50,8 +51,8 @@ def test_an_elementwise_function_in_each_dtype(name, tmp_path):
         if got.dtype.kind != "f":
             np.testing.assert_array_equal(got, expected)
             continue
-        # These have zeros, or in ONNX Runtime a tail, at which only the absolute error is small.
-        is_absolute = name in ("gammaln", "psi", "j0", "j1", "logaddexp")
+        # Only the absolute error is small in these, which cancel, and in the runtime's own sigmoid.
+        is_absolute = name in ("gammaln", "psi", "j0", "j1", "logaddexp", "gammaincc")
         is_absolute |= name == "sigmoid" and got.itemsize == 4
         limits = np.finfo(got.dtype)
         relative = 2e-6 if got.itemsize == 4 else 1e-12
@@ -265,6 +266,14 @@ def test_pooling_in_which_the_first_maximum_wins(tmp_path, rng):
         [slope, T.grad(T.sqr(slope).sum(), x)],
         [rng.integers(3, size=(2, 2, 5, 6)).astype("f")],
     )
+
+
+def test_the_gradient_of_attention(tmp_path, rng):
+    q, k, v = inputs = [T.ftensor3(name) for name in "qkv"]
+    scores = T.switch(T.tri(q.shape[1]), T.batched_dot(q, k.dimshuffle(0, 2, 1)) / 2, -np.inf)
+    slopes = T.grad(T.sqr(T.batched_dot(nn.Softmax(-1)(scores), v)).sum(), inputs)
+    assert "AttentionGrad" in {node.op.name for node in toposort(slopes)}
+    check(tmp_path, inputs, slopes, rng.normal(size=(3, 2, 5, 4)).astype("float32"))
 
 
 def _nested(x, n):

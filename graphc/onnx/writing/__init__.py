@@ -1,6 +1,7 @@
 """A function as an ONNX file. Importing a module of converters registers them."""
 
 from graphc.onnx.writing import (  # noqa: F401
+    attention,
     control,
     convolution,
     elementwise,

@@ -17,11 +17,13 @@ from graphc.onnx.writing.dtypes import holds, kernel_dtype
 _TESTS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf")
 _RESULTS = dict.fromkeys(_TESTS, "bool") | {"ArgMax": "int64", "Shape": "int64"}
 # The inputs that hold axes, sizes, indices or conditions. All others have the dtype that the op computes in.
-_SETTINGS = {"Where": (0,), "Slice": (1, 2, 3, 4)} | dict.fromkeys(
-    "CumSum Expand Gather GatherElements Pad ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-    "Reshape ScatterElements Squeeze TopK Unsqueeze".split(),
-    (1,),
-)
+_SETTINGS: dict[str, tuple[int, ...]] = {
+    "Where": (0,),
+    "Slice": (1, 2, 3, 4),
+    **dict.fromkeys(("Expand", "Pad", "Reshape", "Squeeze", "Unsqueeze"), (1,)),
+    **dict.fromkeys(("CumSum", "Gather", "GatherElements", "ScatterElements", "TopK"), (1,)),
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"), (1,)),
+}
 # Arithmetic on sizes that are known leaves no node.
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -150,7 +152,7 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
-    """The model's graph, a loop's body or a side of a branch. An inner one sees the values of those around it."""
+    """The model's graph, a loop's body or a side of a branch. Each sees the values of those around it."""
 
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
@@ -289,7 +291,7 @@ class Builder:
         initial: Sequence[Value],
         step: Callable[..., tuple[Sequence[Value], Sequence[Value], Value | None]],
     ) -> list[Value]:
-        """The final states, then the stacks. `step(t, *states)` gives next states, rows and whether to stop."""
+        """The final states and the stacks. `step(t, *states)` gives new states, rows and whether to stop."""
         with self.subgraph() as body:
             t, going = self.input("step", "int64", ()), self.input("going", "bool", ())
             states, rows, stop = step(t, *(self.input("state", x.dtype, x.shape) for x in initial))

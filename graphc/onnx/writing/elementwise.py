@@ -11,7 +11,7 @@ import numpy as np
 from graphc.graph.types import FLOATS
 from graphc.onnx.writing.builder import Value
 from graphc.onnx.writing.registry import Site, Unwritable, converts
-from graphc.ops.elemwise import Cast, Elemwise
+from graphc.ops.elemwise import Cast, Elemwise, scalar_op
 
 Formula = Callable[..., Value]
 FORMULAS: dict[str, Formula] = {}  # by the name of the function; the arguments have its working dtypes
@@ -21,10 +21,12 @@ FORMULAS: dict[str, Formula] = {}  # by the name of the function; the arguments 
 def _elementwise(site: Site[Elemwise], *inputs: Value) -> Value:
     if site.op.function in ("threefry", "count_quantile"):
         raise Unwritable("a model has no random state; turn dropout and noise off", "A random draw")
-    if site.op.function not in FORMULAS:
-        raise Unwritable("ONNX has no such function")
-    working, _ = site.op.signature(*(x.dtype for x in inputs))
-    return FORMULAS[site.op.function](*map(Value.cast, inputs, working))
+    return applied(site.op.function, *inputs)
+
+
+def applied(function: str, *inputs: Value) -> Value:
+    working, _ = scalar_op(function).signature(*(x.dtype for x in inputs))
+    return FORMULAS[function](*map(Value.cast, inputs, working))
 
 
 @converts(Cast)

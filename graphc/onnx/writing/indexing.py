@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from graphc.onnx.writing.builder import Value
-from graphc.onnx.writing.elementwise import FORMULAS
+from graphc.onnx.writing.elementwise import applied
 from graphc.onnx.writing.registry import Site, converts
 from graphc.ops.indexing import Gather, Scatter, SetSlice, Slice, fill_in
 
@@ -64,7 +64,7 @@ def _set_slice(site: Site[SetSlice], x: Value, y: Value, *bounds: Value) -> Valu
     may_be_single = y.ndim > 0 and all(site.node.inputs[1].broadcastable)
     y = y.unsqueeze(*(axis for axis, k in enumerate(key) if isinstance(k, int)))
     if site.op.add:
-        y = FORMULAS["add"](x, y)
+        y = applied("add", x, y)
     elif may_be_single:
         y = y.op("Expand", x.op("Shape"))
     for whole, axis, part in reversed(wholes):

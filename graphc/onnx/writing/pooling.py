@@ -20,9 +20,9 @@ from graphc.ops.windows import WindowCells
 
 def _count(length: Value, size: Any, stride: Any, pad: Any, after: Any, ignore_border: bool) -> Value:
     """As `window_count`. No dividend is negative, so truncation rounds down."""
-    room = length + pad + after - size
+    room: Value = length + pad + after - size
     if ignore_border:
-        count = (room + stride).at_least(0) / stride
+        count: Value = (room + stride).at_least(0) / stride
     else:
         count = ((length + pad + stride - 1) / stride).at_most((room.at_least(0) + stride - 1) / stride + 1)
     return count * length.at_most(1)

@@ -1,4 +1,4 @@
-"""The rewrites that a graph gets before it is written: those for stability, and none that suit only graphc."""
+"""The rewrites before a graph is written: those for stability, and none that suit only graphc's kernels."""
 
 from __future__ import annotations
 

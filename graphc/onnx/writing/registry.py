@@ -1,4 +1,4 @@
-"""The converters: one for each class of op, and those for idioms of several nodes that ONNX has one op for."""
+"""The converters: one for each class of op, and some for idioms, which span several nodes."""
 
 from __future__ import annotations
 

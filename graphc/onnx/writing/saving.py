@@ -10,11 +10,12 @@ from typing import Any
 from graphc.compile.definition import Definition
 from graphc.compile.function import Function
 from graphc.graph import trial
-from graphc.graph.errors import GraphError, GraphTypeError
+from graphc.graph.errors import GraphTypeError
 from graphc.graph.report import counted, listing, origin_rows, table
 from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import leaves
 from graphc.graph.variable import Apply, Variable
+from graphc.onnx.errors import UnsupportedError
 from graphc.onnx.writing.builder import Value
 from graphc.onnx.writing.converting import Conversion
 from graphc.onnx.writing.pruning import all_nodes, prune
@@ -30,7 +31,7 @@ def save(f: Function, path: str | os.PathLike[str]) -> None:
     """Write `f` as an ONNX file, with the present values of its shared variables. It needs no call.
 
     Inputs keep their names, and every axis that the graph allows is symbolic. If anything cannot be
-    written, a `GraphError` lists it all, and `path` is left as it was.
+    written, an `UnsupportedError` lists it all, and `path` is left as it was.
     """
     if not isinstance(f, Function):
         wraps = isinstance(getattr(f, "function", None), Function)
@@ -38,7 +39,7 @@ def save(f: Function, path: str | os.PathLike[str]) -> None:
         raise GraphTypeError(f"onnx.save needs a compiled function, got a {type(f).__name__}{hint}")
     path, definition = os.fspath(path), f.maker.definition
     if not definition.output_count:
-        raise GraphError("onnx.save needs a function that has outputs")
+        raise UnsupportedError("onnx.save needs a function that has outputs")
     conversion = Conversion(f.maker.setup.mode)
     builder, (graph,) = conversion.builder, conversion.builder.graphs
 
@@ -62,7 +63,7 @@ def save(f: Function, path: str | os.PathLike[str]) -> None:
     if any(node and node.op == threefry for _, node in refusals):
         read = [x for x in read if x.dtype != "uint64"]  # a draw's state is no further reason
     if refusals := [*refusals, *_refused_updates(definition, read)]:
-        raise GraphError(_report(refusals))
+        raise UnsupportedError(_report(refusals))
     if narrowed := sorted({node.op.name for node in builder.narrowed if node}):
         message = f"{listing(narrowed)} will be computed in float32, since runtimes have no float64 kernel"
         warnings.warn(message, stacklevel=3)

@@ -17,6 +17,7 @@ _ROOT_PI = math.sqrt(math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 _SHIFT = 12  # how far a recurrence moves an argument, for an asymptotic series to hold
 _FAR = 25  # from here on, Bessel functions follow theirs
+_HUGE_SHAPE = 1e6  # of an incomplete gamma function
 _MIDDLE = 3.75  # of erfcx's range, once that is mapped to [-1, 1]
 
 
@@ -123,6 +124,29 @@ def _zeta(s: Value, x: Value) -> Value:
     return _total(terms)
 
 
+def _gamma_tail(upper: bool, k: Value, x: Value) -> Value:
+    """A power series below k + 1, and Legendre's continued fraction above. One loop sums both."""
+    is_below, is_huge = x < k + 1, k > _HUGE_SHAPE
+    largest = (k <= _HUGE_SHAPE).where(k, 0).reshape([-1]).op("Pad", [0, 1]).reduce("ReduceMax", [0])
+    depth = (120 + 9 * sqrt(largest)).cast("int64")
+
+    def step(t: Value, rest: Value) -> tuple[list[Value], list[Value], None]:
+        n = (depth - t).cast("float64")
+        return [is_below.where((1 + rest) * x / (k + n), n * (k - n) / (x - k + 2 * n + 1 + rest))], [], None
+
+    (rest,) = k.builder.loop(depth, [k.like(0).op("Expand", is_below.op("Shape"))], step)
+    part = is_below.where(1 + rest, k / (x - k + 1 + rest)) * exp(k * log(x) - x - _gammaln(k + 1))
+    z = ((x / k).op("Pow", 1 / 3) - 1 + 1 / (9 * k)) * 3 * sqrt(k / 2)  # the cube root is normal by then
+    result = is_huge.where(
+        _erfc(z if upper else -z) / 2, (is_below if upper else ~is_below).where(1 - part, part)
+    )
+    is_limit = k.equals(0) | k.op("IsInf") | x.equals(0) | x.op("IsInf")
+    result = is_limit.where(
+        k.equals(x).where(k.like(math.nan), (x < k if upper else x > k).cast("float64")), result
+    )
+    return ((k >= 0) & (x >= 0)).where(result, math.nan)
+
+
 def _hankel(order: int) -> list[float]:
     """The coefficients of the expansions in 1 / x."""
     return [1, *np.cumprod([(4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 20)])]
@@ -167,6 +191,8 @@ FORMULAS |= {
     "gamma": _in_double(_gamma),
     "gammaln": _in_double(_gammaln),
     "psi": _in_double(_psi),
+    "gammainc": _in_double(partial(_gamma_tail, False)),
+    "gammaincc": _in_double(partial(_gamma_tail, True)),
     "zeta": _in_double(_zeta),
     "i0": _in_double(partial(_bessel_i, 0)),
     "i1": _in_double(partial(_bessel_i, 1)),
