@@ -41,7 +41,7 @@ def ordinary(x):
 
 def is_close(got, expected, tolerance):
     is_alike = got.dtype == expected.dtype and got.shape == expected.shape and got.dtype.kind == "f"
-    return is_alike and np.allclose(got, expected, 0, tolerance * max(1, abs(expected).max(initial=0)))
+    return is_alike and np.allclose(got, expected, 0, tolerance * abs(expected[np.isfinite(expected)]).max(initial=1))
 
 
 def round_trip(seed, folder):

@@ -257,6 +257,12 @@ def test_pooling_in_each_mode(windows, dtype, tmp_path, rng):
     check(tmp_path, [x], outputs, *([rng.integers(-9, 3, shape).astype(dtype)] for shape in shapes))
 
 
+def test_pooling_maps_that_are_known_to_hold_no_window(tmp_path):
+    x = T.fmatrix("x")
+    y = MaxPool(Windows((1, 3), (1, 3), (0, 0), True))(x.reshape((1, 1, -1, 2)))
+    check(tmp_path, [x], y, [np.ones((3, 2), "float32")])
+
+
 def test_pooling_in_which_the_first_maximum_wins(tmp_path, rng):
     x = T.ftensor4("x")
     slope = T.grad(T.sqr(nn.MaxPool2d(3, 2, 1)(x)).sum(), x)

@@ -96,6 +96,11 @@ class _Cells:
         return switches.unsqueeze(-1).equals(switches.like(np.arange(self._size)))
 
 
+def _suits_native(site: Site[Any]) -> bool:
+    """ONNX counts one window in a map that has room for none."""
+    return site.op.windows.rank <= 3 and 0 not in site.shape
+
+
 def _native(name: str, x: Value, windows: Windows, **attributes: Any) -> Value:
     """Runtimes disagree on `ceil_mode`, so windows that hang over the far edge get more padding instead."""
     rank, lengths, after, overshoots = windows.rank, x.lengths(), list(windows.after), False
@@ -118,7 +123,7 @@ def _native(name: str, x: Value, windows: Windows, **attributes: Any) -> Value:
 @converts(MaxPool)
 def _max_pool(site: Site[MaxPool], x: Value) -> Value:
     windows = site.op.windows
-    if x.dtype in FLOATS and windows.rank <= 3:
+    if x.dtype in FLOATS and _suits_native(site):
         return _native("MaxPool", x, windows)
     cells = _Cells.over(windows, x)
     return from_signed(as_signed(cells.gather(x)).reduce("ReduceMax", [cells.last]), x.dtype)
@@ -129,7 +134,7 @@ def _sum_pool(site: Site[SumPool], x: Value) -> Value:
     windows, mode = site.op.windows, site.op.mode
     counts_padding = mode == "average_inc_pad" and any(windows.pad + windows.after)
     # Past the far edge, `_native` adds padding that must not count.
-    if x.dtype == "float32" and windows.rank <= 3 and (windows.ignore_border or not counts_padding):
+    if x.dtype == "float32" and _suits_native(site) and (windows.ignore_border or not counts_padding):
         y = _native("AveragePool", x, windows, count_include_pad=int(counts_padding or mode == "sum"))
         return y * math.prod(windows.size) if mode == "sum" else y
     cells = _Cells.over(windows, x)
