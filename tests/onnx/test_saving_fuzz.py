@@ -10,6 +10,7 @@ import graphc.onnx
 from graphc.graph.evaluate import run_node
 from graphc.graph.traversal import substitute, toposort
 from graphc.ops.conv import ConvOp
+from graphc.ops.indexing import Gather, outside
 from graphc.ops.pool import PoolOp
 from tests.fuzz.case import Case
 from tests.fuzz.oracle import as_written, disagreement
@@ -30,6 +31,10 @@ def run_within_limits(node, inputs):
         raise LeftToTheRuntime
     if isinstance(node.op, ConvOp) and node.out.dtype == "float64":
         raise LeftToTheRuntime
+    if isinstance(node.op, Gather) and not results[0].size:  # graphc then looks at no index
+        axes = zip(inputs[1:], inputs[0].shape, strict=False)
+        if any(next(outside(index, -length, length), None) for index, length in axes):
+            raise LeftToTheRuntime
     return results
 
 
@@ -41,7 +46,9 @@ def ordinary(x):
 
 def is_close(got, expected, tolerance):
     is_alike = got.dtype == expected.dtype and got.shape == expected.shape and got.dtype.kind == "f"
-    return is_alike and np.allclose(got, expected, 0, tolerance * abs(expected[np.isfinite(expected)]).max(initial=1))
+    return is_alike and np.allclose(
+        got, expected, 0, tolerance * abs(expected[np.isfinite(expected)]).max(initial=1)
+    )
 
 
 def round_trip(seed, folder):
