@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from graphc import __version__
 from graphc.files import replacing
 from graphc.graph.types import Array, numpy_dtype
 from graphc.onnx.writing.builder import Graph, Value
@@ -31,7 +30,6 @@ def write(
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="graphc",
-        producer_version=__version__,
     )
     is_large = model.ByteSize() + sum(array.nbytes for array in weights.values()) > LARGEST_FILE
     with ExitStack() as stack:  # neither file is replaced until both are whole
