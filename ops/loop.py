@@ -55,6 +55,7 @@ class Loop:
     stop: tuple[Variable, ...] = ()
     truncate: int | None = None
     label: str = ""
+    open_ended: bool = False
 
     @classmethod
     def of(cls, node: Apply) -> Loop:
@@ -74,6 +75,7 @@ class Loop:
             op.stop,
             op.truncate,
             op.label,
+            op.open_ended,
         )
 
     def element(self, sequence: Variable) -> Variable:
@@ -117,6 +119,7 @@ class Loop:
             tuple(results[states + rows :]),
             truncate=self.truncate,
             label=self.label,
+            open_ended=self.open_ended,
         )
         if hoisted:
             outside = rebuild(outside, hoisted, set(self.invariants.values()))

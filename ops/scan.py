@@ -55,6 +55,7 @@ class Scan(Op):
     sizes: tuple[Variable, ...] = ()  # the invariants that decide shapes in the body
     truncate: int | None = None  # how many of the last steps a gradient passes through
     label: str = ""
+    open_ended: bool = False  # a state may change its shape, and the count of steps is no size to plan for
     takes_half = True
 
     @property
@@ -82,7 +83,11 @@ class Scan(Op):
     @cached_property
     def on_host(self) -> bool:  # type: ignore[override]
         """Whether the steps cannot all follow one plan."""
-        return bool(self.analysis.data_sized) or any(node.op.on_host for node in self.analysis.nodes)
+        return (
+            self.open_ended
+            or bool(self.analysis.data_sized)
+            or any(node.op.on_host for node in self.analysis.nodes)
+        )
 
     @cached_property
     def read_parameters(self) -> set[Variable]:
@@ -137,7 +142,7 @@ class Scan(Op):
 
     def check_states(self, before: Sequence[Shape], after: Sequence[Shape]) -> None:
         for state, old, new in zip(self.states, before, after, strict=True):
-            if any(map(differ, old, new)):
+            if not self.open_ended and any(map(differ, old, new)):
                 raise ShapeError(
                     f"the state `{state}` starts with shape {old}, but a step gives it shape {new}",
                     "outputs_info must have the shape of what the step function returns.",
@@ -211,6 +216,7 @@ class Scan(Op):
             tuple((x.type, x in self.sizes) for x in self.parameters),
             len(self.elements),
             len(self.states),
+            self.open_ended,
         )
         return signature, tuple(lines), tuple(numbers[x] for x in self.results), self.kept, self.truncate
 

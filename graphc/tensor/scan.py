@@ -94,12 +94,13 @@ def run_loop(
     go_backwards: bool = False,
     name: str | None = None,
     strict: bool = False,
+    open_ended: bool = False,
 ) -> Looped:
     tapped = [x[::-1] if go_backwards else x for spec in _listed(sequences) for x in _tapped(spec)]
     fixed = [as_tensor_variable(x) for x in _listed(non_sequences)]
     truncate = -1 if truncate_gradient is None else fixed_int(truncate_gradient, "scan: truncate_gradient")
     loop = Loop(_steps(n_steps, tapped), truncate=None if truncate < 0 else truncate, label=name or "")
-    loop.invariants = {x: x for x in fixed if x.owner}
+    loop.invariants, loop.open_ended = {x: x for x in fixed if x.owner}, open_ended
     for x in tapped:
         copy_test_value(x, loop.element(x), 0)
     recurrences = [_Recurrence.of(spec, number) for number, spec in enumerate(_listed(outputs_info))]

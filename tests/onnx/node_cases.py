@@ -18,12 +18,13 @@ from tests.support import ROOT
 PAGE = ROOT / "docs/onnx-ops.md"
 HEAD = """# ONNX's ops
 
-`graphc.onnx.backend` passes {passed:,} of the {total:,} node tests of onnx {version} that are in the default domain and have only
-[graphc's dtypes](onnx.md#limits). It refuses the others with an `UnsupportedError`. The inverse DFT's tests expect the rounding
-errors of a float32 FFT, so they are judged against a float64 one. `python -m tests.onnx.node_cases` writes this page.
+`graphc.onnx.backend` passes {passed:,} of the {total:,} node tests of onnx {version} that are in the default
+domain and have only [graphc's dtypes](onnx.md#limits). It refuses the others with an `UnsupportedError`.
+The inverse DFT's two tests expect the rounding errors of a float32 FFT, so they are judged against a
+float64 one. `python -m tests.onnx.node_cases` writes this page.
 
-An op is read by a converter, or through the function body that ONNX defines it with. The last column counts its own tests,
-without those of its expanded body.
+An op is read by a converter, or through the function body that ONNX defines it with. The last column counts
+its own tests, without those of its expanded body.
 
 | Op | Read by | Passed |
 |---|---|--:|

@@ -87,7 +87,8 @@ def test_slices_whose_bounds_change_sign_with_the_size(rng):
 
 def test_a_while_loop_with_a_state_that_grows_and_a_branch(device, rng):
     text = """g (float[n] x, float limit, bool go) => (float[?] grown, float[?] totals) {
-        grown, totals = Loop<body = b (int64 i, bool on, float[?] s) => (bool more, float[?] next, float total) {
+        grown, totals = Loop<body = b (int64 i, bool on, float[?] s)
+                => (bool more, float[?] next, float total) {
             odd = Mod(i, two)  is_odd = Cast<to = 9>(odd)
             part = If<then_branch = t () => (float[?] p) { p = Abs(x) },
                       else_branch = e () => (float[?] q) { q = Mul(s, s) }>(is_odd)
@@ -111,10 +112,11 @@ def test_a_while_loop_of_one_shape_needs_no_room_for_every_step(device, rng):
 
 def test_a_scan_and_a_local_function_have_gradients(rng):
     text = """g (float[2] h, float[2, t] x) => (float[2] last, float[2, t] y) {
-        last, y = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [1],
-            body = b (float[2] s, float[2] e) => (float[2] next, float[2] row) {
+        last, y = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            scan_output_axes = [1], body = b (float[2] s, float[2] e) => (float[2] next, float[2] row) {
                 next = own.Mix<slope = 0.3>(s, e)  row = Mul(next, w) }>(h, x) }
-        <domain: "own", opset_import: ["": 18]> Mix <slope> (a, b) => (c) { p = Mul(a, b)  c = LeakyRelu<alpha: float = @slope>(p) }"""
+        <domain: "own", opset_import: ["": 18]>
+        Mix <slope> (a, b) => (c) { p = Mul(a, b)  c = LeakyRelu<alpha: float = @slope>(p) }"""
     model, values = parsed(text, w=floats(rng, 2)[0]), floats(rng, 2, (2, 4))
     agrees(model, [values])
     graphc.gradient.verify_grad(lambda *x: load(model)(*x)[1], values, rng=np.random.RandomState(0), eps=1e-3)
@@ -138,7 +140,7 @@ def test_a_scan_and_a_local_function_have_gradients(rng):
         (12, "a = Unsqueeze<axes = [0]>(x)  b = ReduceSum<axes = [1]>(a)  y = Squeeze<axes = [0]>(b)"),
         (
             13,
-            'y = Resize<mode = "cubic", coordinate_transformation_mode = "pytorch_half_pixel">(x, "", scales)',
+            'y = Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">(x, "", scales)',
         ),
         (13, "s = SplitToSequence<axis = 1>(x)  t = SequenceErase(s)  y = ConcatFromSequence<axis = 2>(t)"),
     ],

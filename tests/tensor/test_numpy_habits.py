@@ -67,3 +67,8 @@ def test_take_along_axis(rng):
 def test_matmul_broadcasts_missing_and_flagged_axes(device, rng, shapes):
     a, b = (rng.normal(size=shape) for shape in shapes)
     assert_allclose(computed(T.matmul, a, b, device=device), a @ b)
+
+
+def test_a_part_of_length_1_of_a_split_broadcasts(rng):
+    value = rng.normal(size=(4, 3))
+    assert_allclose(computed(lambda x: T.mul(*T.split(x, [1, 3], 2)), value), value[:1] * value[1:])

@@ -113,7 +113,7 @@ class Facts:
             return Constant(value)
         shape = self.shape(x)
         if x.owner and (cells := self._cells.get(x)) is not None and cells.size:
-            whole = vector_of(list(cells.flat)) if x.ndim else cells[()]
+            whole = vector_of(list(cells.flat)) if x.ndim else cells.item()
             return cast(reshape(whole, list(map(fixed_size, cells.shape))) if x.ndim > 1 else whole, x.dtype)
         return rebroadcast(x, [size == 1 for size in shape])
 

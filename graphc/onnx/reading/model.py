@@ -78,7 +78,8 @@ class Model(Module):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _parsed(self) -> onnx.GraphProto:
-        return onnx.GraphProto.FromString(self._graph)
+        graph: onnx.GraphProto = onnx.GraphProto.FromString(self._graph)
+        return graph
 
 
 def _dtype(declared: onnx.ValueInfoProto) -> str:

@@ -15,13 +15,13 @@ from graphc.graph.types import Array, numpy_dtype
 from graphc.graph.variable import Variable
 from graphc.onnx.errors import UnsupportedError
 
-DTYPES = {helper.np_dtype_to_tensor_dtype(numpy_dtype(name)): name for name in DTYPE_TABLE}
+DTYPES: dict[int, str] = {helper.np_dtype_to_tensor_dtype(numpy_dtype(name)): name for name in DTYPE_TABLE}
 _CODES = {name: code for code, name in DTYPES.items()}
 
 
 def type_name(code: int) -> str:
     known = code in onnx.TensorProto.DataType.values()
-    return f"the type {onnx.TensorProto.DataType.Name(code).lower() if known else code}"  # type: ignore[arg-type]
+    return f"the type {onnx.TensorProto.DataType.Name(code).lower() if known else code}"
 
 
 def dtype_of(code: int) -> str:

@@ -53,7 +53,7 @@ def _variable(name: str, x: Array, uses: Sequence[_Use], version: int) -> Variab
 
 
 def _is_mask(x: Array) -> bool:
-    return float(x.min()) <= (np.finfo("float16").min if x.dtype == "float16" else -_MASK)
+    return float(x.min()) <= (float(np.finfo("float16").min) if x.dtype == "float16" else -_MASK)
 
 
 def _settings_among(uses: Sequence[_Use], version: int) -> Iterator[bool]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import onnx
 
 import graphc.tensor as T
+from graphc.graph.patterns import uniform_value
 from graphc.graph.sizes import Shape
 from graphc.graph.variable import Variable
 from graphc.ifelse import ifelse
@@ -20,7 +21,7 @@ from graphc.ops.shape import rebroadcast
 from graphc.tensor.arguments import one_axis
 from graphc.tensor.scan import run_loop, until
 
-_ENDLESS = 2**62
+_ENDLESS = 2**31 - 1  # a trip count that is this or more stands for none
 _Step = Callable[[Sequence[Variable], Sequence[Variable]], tuple[list[Any], list[Any], Variable | None]]
 
 
@@ -58,6 +59,7 @@ def _looped(
     initial: Sequence[Variable],
     row_count: int,
     steps: Variable | None = None,
+    is_endless: bool = False,
 ) -> tuple[list[Variable], list[Variable]]:
     """The final states and the stacked rows. `step` gives the next states, the rows, and when to stop."""
     shapes, row_shapes = [c.facts.shape(x) for x in initial], list[Shape]()
@@ -90,8 +92,9 @@ def _looped(
         starts = [
             rebroadcast(x, [size == 1 for size in shape]) for x, shape in zip(initial, shapes, strict=True)
         ]
+        outputs, is_open = [*starts, *[None] * row_count], is_endless or bool(varying)
         try:
-            loop = run_loop(body, sequences, [*starts, *[None] * row_count], n_steps=steps, name=c.node.name)
+            loop = run_loop(body, sequences, outputs, n_steps=steps, name=c.node.name, open_ended=is_open)
         except _WidenedError:
             continue
         finals = list(map(c.facts.declare, loop.last, shapes))
@@ -107,7 +110,8 @@ def loop(
     """Without a condition, the one that the body gives is ignored."""
     if count is None and condition is None:
         raise FormatError("it has neither a trip count nor a condition, so it would never end")
-    steps = fixed_size(_ENDLESS) if count is None else T.clip(c.entries(count)[0], 0, _ENDLESS)
+    most = fixed_size(_ENDLESS) if count is None else c.entries(count)[0]
+    steps, is_endless = T.maximum(most, 0), (uniform_value(most) or 0) >= _ENDLESS
     steps = c.facts.settled(steps if condition is None else steps * c.scalar(condition))
 
     def step(_: Sequence[Variable], states: Sequence[Variable]) -> Any:
@@ -117,9 +121,19 @@ def loop(
         return [*results[: len(carried)], number + 1], results[len(carried) :], stop
 
     finals, stacks = _looped(
-        c, step, [], [*_tensors(initial, "a loop"), fixed_size(0)], len(body.output) - 1 - len(initial), steps
+        c,
+        step,
+        [],
+        [*_tensors(initial, "a loop"), fixed_size(0)],
+        len(body.output) - 1 - len(initial),
+        steps,
+        is_endless,
     )
     return *finals[:-1], *stacks
+
+
+def _or_zeros(settings: Sequence[int]) -> Iterable[int]:
+    return settings or itertools.repeat(0)
 
 
 @converts("Scan")
@@ -137,8 +151,8 @@ def scan(
         raise UnsupportedError("graphc has Scan from opset 9 on")
     initial, given = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     sequences = []
-    for x, axis, backwards in itertools.zip_longest(
-        given, scan_input_axes, scan_input_directions, fillvalue=0
+    for x, axis, backwards in zip(
+        given, _or_zeros(scan_input_axes), _or_zeros(scan_input_directions), strict=False
     ):
         first = one_axis(axis, x.ndim)
         moved = x.transpose(first, *(own for own in range(x.ndim) if own != first))
@@ -149,8 +163,8 @@ def scan(
         return results[: len(states)], results[len(states) :], None
 
     finals, stacks = _looped(c, step, sequences, initial, len(body.output) - len(initial))
-    for y, axis, backwards in itertools.zip_longest(
-        stacks, scan_output_axes, scan_output_directions, fillvalue=0
+    for y, axis, backwards in zip(
+        stacks, _or_zeros(scan_output_axes), _or_zeros(scan_output_directions), strict=False
     ):
         place = one_axis(axis, y.ndim)
         finals.append(

@@ -104,7 +104,7 @@ def _uncast(x: Variable) -> Variable:
 @converts("Sub")
 def subtract(c: Context, a: Variable, b: Variable) -> Variable:
     """`a - log(sum(exp(a)))` is how a log-softmax is written out, and loses the same digits."""
-    chain, x = [], _uncast(b)
+    chain, x = list[object](), _uncast(b)
     while x.owner and len(chain) < 4:
         chain.append(x.owner.op)
         x = _uncast(x.owner.inputs[0])

@@ -61,7 +61,7 @@ def _sources(how: str, old: Variable, new: Variable, scale: Variable, start: Any
         case "tf_half_pixel_for_nn":
             return (cell + 0.5) / scale
         case "tf_crop_and_resize":
-            return (start + T.switch(new > 1, share, 0.5) * (end - start)) * last
+            return last * (start + T.switch(new > 1, share, 0.5) * (end - start))
     raise UnsupportedError(f"graphc does not have the coordinate transformation {how}")
 
 
@@ -171,7 +171,7 @@ def upsample(c: Context, x: Variable, scales: Setting, *, mode: str) -> Variable
 def _reflected(x: Variable, low: Any, high: Variable) -> Variable:
     period = 2 * (high - low)
     phase = T.switch(T.eq(period, 0), 0, (x - low) % period)
-    return low + T.minimum(phase, period - phase)
+    return T.minimum(phase, period - phase) + low
 
 
 def sampled(x: Variable, example: Variable, taps: Sequence[Sequence[tuple[Variable, Variable]]]) -> Variable:

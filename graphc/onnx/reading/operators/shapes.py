@@ -50,7 +50,8 @@ def filled(c: Context, shape: Variable, *, value: Array | None = None) -> Variab
 
 @converts("EyeLike")
 def eye(c: Context, x: Variable, *, k: int, dtype: int = 0) -> Variable:
-    return T.eye(*c.sizes(x), k=k, dtype=dtype_of(dtype) if dtype else x.dtype)
+    rows, columns = c.sizes(x)
+    return T.eye(rows, columns, k, dtype=dtype_of(dtype) if dtype else x.dtype)
 
 
 @converts("Range")

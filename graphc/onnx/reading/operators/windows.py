@@ -176,9 +176,10 @@ def _cells(image: Sequence[Variable], at: _Sliding, ceil_mode: int = 0) -> list[
 
 
 def _between(cells: Sequence[Variable], lows: Sequence[Any], highs: Sequence[Variable]) -> Variable:
-    return reduce(
-        T.and_, ((at >= low) & (at < high) for at, low, high in zip(cells, lows, highs, strict=True))
-    )
+    tests: list[Variable] = [
+        (at >= low) & (at < high) for at, low, high in zip(cells, lows, highs, strict=True)
+    ]
+    return reduce(T.and_, tests)
 
 
 def _gathered(c: Context, x: Variable, cells: Sequence[Variable], outside: Any) -> Variable:
