@@ -43,7 +43,7 @@ class Summary:
 
     def __repr__(self) -> str:
         rows = [
-            ("SummaryRow", "Kind", "Output", "Parameters", "FLOPs"),
+            ("Layer", "Kind", "Output", "Parameters", "FLOPs"),
             *((x.name, x.kind, str(x.shape), f"{x.parameters:,}", f"{x.flops:,}") for x in self.layers),
             ("Total", "", "", f"{self.parameters:,}", f"{self.flops:,}"),
         ]

@@ -15,7 +15,7 @@ from tests.support import ROOT, run_python
 
 EXAMPLE = ROOT / "examples/transcribe.py"
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-PHONEMES = {"GOOD MORNING": "ɡˈʊd mˈɔːɹnɪŋ.", "THE WATER IS VERY COLD": "ðə wˈɔːɾɚ ɪz vˈɛɹi kˈoʊld."}  # noqa: RUF001
+PHONEMES = {"GOOD MORNING": "ɡˈʊd mˈɔːɹnɪŋ.", "THE NIGHT IS VERY COLD": "ðə nˈaɪt ɪz vˈɛɹi kˈoʊld."}  # noqa: RUF001
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +39,26 @@ def test_it_transcribes(clips):
 
 
 @pytest.mark.sweep
+def test_its_logits_are_those_of_transformers(clips):
+    import torch
+    from transformers import Wav2Vec2ForCTC
+
+    example = runpy.run_path(EXAMPLE)
+    clip, (model, _) = example["read_clip"](clips[0]), example["pretrained"]()
+    expected = Wav2Vec2ForCTC.from_pretrained(example["MODEL"])(torch.tensor(clip)).logits.detach()
+    x = graphc.tensor.fmatrix()
+    np.testing.assert_allclose(
+        graphc.function([x], model(x), device="cpu")(clip)[:, 0], expected[0], atol=1e-3
+    )
+
+
+@pytest.mark.sweep
 def test_it_learns_other_words_for_clips_of_different_lengths(clips, tmp_path):
-    for clip, words in zip(clips, ["Good mourning", "The water is very gold"], strict=True):
+    for clip, words in zip(clips, ["Good mourning", "The night is very gold"], strict=True):
         (tmp_path / clip.name).write_bytes(clip.read_bytes())
         (tmp_path / clip.name).with_suffix(".txt").write_text(words)
     printed = run_python(EXAMPLE, *sorted(tmp_path.glob("*.wav")), "--epochs=8", flags="device=cpu").stdout
-    assert re.findall(r"wav: (.*)", printed) == ["GOOD MOURNING", "THE WATER IS VERY GOLD"]
+    assert re.findall(r"wav: (.*)", printed) == ["GOOD MOURNING", "THE NIGHT IS VERY GOLD"]
 
 
 def test_it_reads_transcripts_as_people_save_them_and_names_bad_files(tmp_path):
