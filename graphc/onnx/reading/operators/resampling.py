@@ -42,7 +42,7 @@ def _weight(distance: Variable, mode: str, a: float = -0.75) -> Variable:
     return T.switch(d <= 1, near, T.switch(d < 2, far, 0))
 
 
-def _sources(how: str, old: Variable, new: Variable, scale: Variable, start: Any, end: Any) -> Variable:
+def _sources(how: str, old: Variable, new: Variable, scale: Variable, start: Variable, end: Variable) -> Variable:
     """Where in the input each cell of the output lies."""
     cell, exact = _real(T.arange(new)), _real(old) * scale
     centred, last = (cell + 0.5) / scale - 0.5, _real(old - 1)
@@ -122,7 +122,7 @@ def resize(
         )
         if is_same and not crops:
             continue
-        region = (_real(roi[n]), _real(roi[n + len(chosen)])) if crops and roi else (0, 1)
+        region = (_real(roi[n]), _real(roi[n + len(chosen)])) if crops and roi else (_real(0), _real(1))
         at = _sources(coordinate_transformation_mode, old, new, scale, *region)
         outside += [_along((at < 0) | (at > old - 1), axis, x.ndim)] * crops
         if mode == "nearest":
@@ -168,7 +168,7 @@ def upsample(c: Context, x: Variable, scales: Setting, *, mode: str) -> Variable
     return resize(c, x, factors, factors, mode=mode)
 
 
-def _reflected(x: Variable, low: Any, high: Variable) -> Variable:
+def _reflected(x: Variable, low: float, high: Variable) -> Variable:
     period = 2 * (high - low)
     phase = T.switch(T.eq(period, 0), 0, (x - low) % period)
     return T.minimum(phase, period - phase) + low
