@@ -8,11 +8,11 @@ BIN := .venv/bin
 demo: .venv/has-examples
 	$(BIN)/python examples/read_digits.py $(ARGS)
 
-test: .venv/has-examples .venv/has-test .venv/cudnn .venv/browser
+test: .venv/has-examples .venv/has-test .venv/cudnn .venv/browser .venv/aarch64
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra $(ARGS)
 
 # `make test` runs a sample of the cases that compile and of the GPU's tiles, and a short demo. This runs the slow rest.
-sweep: .venv/has-examples .venv/has-test .venv/cudnn
+sweep: .venv/has-examples .venv/has-test .venv/cudnn .venv/aarch64
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra -m sweep $(ARGS)
 
 lint: .venv/has-lint
@@ -42,6 +42,13 @@ $(BIN)/python:
 	command -v chromium || command -v chromium-browser || command -v google-chrome \
 	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core; } \
 	  || $(BIN)/playwright install --only-shell chromium
+	touch $@
+
+# An export for aarch64 is tested under qemu-user: the machine's own, or Debian's if this is root. Else it is skipped.
+.venv/aarch64: | .venv/has-test
+	{ command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc; } \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross; } \
+	  || true
 	touch $@
 
 # Only if there is none: its wheels for CUDA 12 and 13 overwrite each other, and PyTorch may have brought one.

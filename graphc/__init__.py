@@ -14,6 +14,7 @@ from graphc.compile.function import Function, function
 from graphc.compile.signature import In, Out
 from graphc.convolution import Convolution
 from graphc.execute.mode import Mode
+from graphc.exporting import export
 from graphc.extend import Apply, Op, OpFromGraph, as_op
 from graphc.graph.errors import (
     CheckError,
@@ -101,6 +102,7 @@ __all__ = [
     "darknet",
     "debugprint",
     "distributed",
+    "export",
     "foldl",
     "foldr",
     "from_sympy",

@@ -51,11 +51,15 @@ def _as_int64(size: Size) -> Size:
 
 
 class Generator:
-    """Writes the source of one plan. Kernels that come out alike, as in repeated layers, are kept once."""
+    """Writes the source of one plan. Kernels that come out alike, as in repeated layers, are kept once.
+
+    It may go on to further plans. Its source then has the kernels of all, and serves those of its `index_bits`.
+    """
 
     templates: ClassVar[Path]
     suffix: ClassVar[str]
     parallelism: Parallelism
+    index_bits = 64  # in the latest `source`
     stops_at_checks: ClassVar[bool] = (
         False  # the device ends a run at a failed step, so updates can be in place
     )

@@ -133,13 +133,16 @@ class Planner:
 
     def program(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> tuple[Program, bool]:
         """A new one, and whether it is worth keeping: not if the autotuner has yet to improve it."""
-        (assembly, family, largest, stops), is_final = device.plan(
-            partial(self.planned, pattern, sizes, device=device)
-        )
+        planned, is_final = device.plan(partial(self.planned, pattern, sizes, device=device))
+        program = self.encoded(planned)
+        return program, is_final and not isinstance(program.code, list)
+
+    def encoded(self, planned: Planned) -> Program:
+        assembly, family, largest, stops = planned
         positions = {x: number for number, x in enumerate([*self.leaves, *self.key.constants])}
         inputs = [positions[x] for x in assembly.inputs]
         strided = [assembly.inputs.index(x) for x in assembly.strided]
-        program = encode(
+        return encode(
             assembly.linked,
             family,
             stops,
@@ -150,7 +153,6 @@ class Planner:
             strided,
             assembly.carried,
         )
-        return program, is_final and not isinstance(program.code, list)
 
     def shelf(self, pattern: Pattern, device: Device) -> Shelf | None:
         if not self.key.digest:

@@ -130,7 +130,7 @@ class Varying:
         return self.value
 
     def __repr__(self) -> str:
-        return str(self.value)
+        return family.spell(self) if (family := self.family) else str(self.value)
 
 
 Size: TypeAlias = int | Varying
@@ -168,6 +168,10 @@ class Family:
 
     def sizes(self) -> Iterable[Size]:
         return map(self.size, range(len(self.pattern)))
+
+    def spell(self, size: Varying) -> str:
+        """How a message shows one of its sizes."""
+        return str(size.value)
 
     def fits(self, sizes: Sequence[int], start: int = 0) -> bool:
         """Whether `sizes`, which may be only the first few, fit the pattern from `start` on."""

@@ -61,6 +61,11 @@ def encoded(instructions: Sequence[Instruction]) -> list[int] | None:
     return words
 
 
+def decoded(words: Sequence[int]) -> list[Instruction]:
+    triples = zip(words[::3], words[1::3], words[2::3], strict=True)
+    return [Instruction(_NATIVE[n - 1], (a, b)) if n else Instruction(None, (a,)) for n, a, b in triples]
+
+
 class Tape:
     """Collects the code for one family. Equal instructions are written once."""
 

@@ -19,18 +19,18 @@ from graphc.toolchain.host import host, thread_count
 from graphc.toolchain.loader import load
 
 # Nothing here changes a value: no -ffast-math, and multiply-adds only where the source asks for them.
-_FLAGS = (
+FLAGS = (
     "-std=gnu11 -O2 -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing "
-    "-shared -fPIC -pthread -pipe -Werror=implicit-function-declaration"
+    "-fPIC -pthread -pipe -Werror=implicit-function-declaration"
 )
-_GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fversion-loops-for-strides"
-_GCC_FLAGS += " -fno-tree-loop-distribute-patterns"  # most copies are too short to pay for calling memcpy
+GCC_FLAGS = "-ftree-vectorize -funswitch-loops -fversion-loops-for-strides"
+GCC_FLAGS += " -fno-tree-loop-distribute-patterns"  # most copies are too short to pay for calling memcpy
 # These passes turn a chain of selects into branches, which then defeat gcc's own vectoriser.
-_GCC_FLAGS += " -fno-thread-jumps -fno-tree-pre -fno-tree-sink"
+GCC_FLAGS += " -fno-thread-jumps -fno-tree-pre -fno-tree-sink"
 # gcc's induction variable pass may write an address as 0 + 2 * p - (p + i), with null as its base. Its later
 # pure-const and modref passes take that for a null dereference, ignore the stores that follow, and so drop
 # the call of the kernel. With this flag no pass concludes anything from a null base.
-_GCC_FLAGS += " -fno-delete-null-pointer-checks"
+GCC_FLAGS += " -fno-delete-null-pointer-checks"
 _FUNCTIONS_PER_UNIT = 8
 
 NO_COMPILER = "no C compiler was found ($CC, cc, gcc or clang)"
@@ -54,7 +54,7 @@ def command_line(compiler: Sequence[str]) -> list[str]:
     is_clang = platform.system() == "Darwin" or "clang" in " ".join(
         [os.path.realpath(compiler[0]), *compiler]
     )
-    command = [*compiler, native, *_FLAGS.split(), *([] if is_clang else _GCC_FLAGS.split())]
+    command = [*compiler, native, "-shared", *FLAGS.split(), *([] if is_clang else GCC_FLAGS.split())]
     if host().vector_bytes == 64:  # left alone, both compilers use half of each vector
         command.append("-mprefer-vector-width=512")
     return command
@@ -66,7 +66,7 @@ def load_library(compiler: list[str] | None, source: str, functions: Sequence[st
     With no compiler, what any compiler made with the same options will do.
     """
     options = [word for word in compiler or _named_command() if word.startswith("-")]
-    ingredients = [source, *options, _FLAGS, _GCC_FLAGS, host().identity]
+    ingredients = [source, *options, FLAGS, GCC_FLAGS, host().identity]
     if not compiler:
         if not (entry := cache.find_from_any_tool(".so", ingredients)):
             raise NotCached(NO_COMPILER)

@@ -139,8 +139,9 @@ class CudaGenerator(Generator):
     def source(self, counts: Sequence[Size]) -> str:
         # A GPU divides 64-bit integers slowly.
         is_narrow = all(count < LARGEST_NARROW for count in dict.fromkeys([*counts, *self._items]))
+        self.index_bits, self._items = 32 if is_narrow else 64, []
         return self._module(
-            index_bits=32 if is_narrow else 64,
+            index_bits=self.index_bits,
             has_tiles=self._has_tiles,
             warpgroup_shapes=sorted(self._warpgroup_shapes),
             has_block_scans=self._has_block_scans,
