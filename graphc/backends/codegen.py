@@ -53,7 +53,7 @@ def _as_int64(size: Size) -> Size:
 class Generator:
     """Writes the source of one plan. Kernels that come out alike, as in repeated layers, are kept once.
 
-    It may go on to further plans. Its source then has the kernels of all, and serves those of its `index_bits`.
+    It may go on to more plans. Its source then has all their kernels, and serves those of its `index_bits`.
     """
 
     templates: ClassVar[Path]

@@ -106,10 +106,15 @@ class Planner:
 
     @collected_later()
     def planned(
-        self, pattern: Pattern, sizes: Sequence[int], generator: Generator, device: Device | None = None
+        self,
+        pattern: Pattern,
+        sizes: Sequence[int],
+        generator: Generator,
+        device: Device | None = None,
+        samples: Sequence[Sequence[int]] = (),
     ) -> Planned:
-        """Without the `device` that is to run it, it is only for looking at, and has no probes."""
-        shapes = self.analysis.infer((family := Family(pattern, sizes)).sizes())
+        """Without the `device` that is to run it, it has no probes. `samples` are as in `Family`."""
+        shapes = self.analysis.infer((family := Family(pattern, sizes, samples)).sizes())
         if device:
             stored = {x for group in self.groups for x in group.writes}
             check_tensors(shapes, stored, device.name, device.capacity())

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from graphc.activity import activity
 from graphc.backends.codegen import Generator
 from graphc.execute.out_of_memory import check_tensors
@@ -34,6 +36,7 @@ from graphc.runtime.program import Program
 
 MARK = "\x01"  # in a message, where a call's size goes
 _MOST_PROGRAMS, _MOST_REFUSALS = 256, 1024
+_SAMPLES = 96
 _ADDRESSABLE = 2**62  # bytes
 
 
@@ -100,6 +103,18 @@ def _too_wide(interface: Interface, cause: str) -> GraphError:
     return GraphError(f"The function cannot be exported for {listed}: {cause}. Give narrower `ranges`.")
 
 
+def _at(point: Sequence[int], free: Sequence[int | Varies]) -> list[int]:
+    return [point[n.number] if isinstance(n, Varies) else n for n in free]
+
+
+def _samples(interface: Interface) -> list[list[int]]:
+    """Spread evenly over the ranges, on a logarithmic scale. A Program has each method that wins at one."""
+    lows, highs = np.log([[max(2, size.least), max(2, size.most)] for size in interface.sizes] or [[2, 2]]).T
+    shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0, 1, _SAMPLES), (len(lows), 1)), axis=1)
+    spread: list[list[int]] = np.rint(np.exp(lows + shares.T * (highs - lows))).astype(int).tolist()
+    return [[max(2, size.example) for size in interface.sizes], *spread]
+
+
 def _family_at(
     point: Sequence[int], route: Route, interface: Interface, generator: Generator
 ) -> Served | Refused:
@@ -107,7 +122,7 @@ def _family_at(
     while True:
         planner, states = segment.planner, [] if route.following else interface.states
         free = interface.free_sizes(planner)
-        sizes = [point[n.number] if isinstance(n, Varies) else n for n in free]
+        sizes = _at(point, free)
         pattern = tuple(
             Free(free.index(own)) if isinstance(own, Varies) and size > 1 else size
             for own, size in zip(free, sizes, strict=True)
@@ -120,7 +135,9 @@ def _family_at(
             if not segment.has_guessed:
                 return _refused(error, family, free, planner)
             segment = segment.cautious
-    planned = planner.planned(pattern, sizes, generator)
+    planned = planner.planned(
+        pattern, sizes, generator, samples=[_at(own, free) for own in _samples(interface)]
+    )
     _check(planner, planned.assembly.shapes, states, interface)  # for its guards
     if isinstance((program := planner.encoded(planned)).code, list):
         raise _bound_in_python(planner)
@@ -135,7 +152,8 @@ def _check(planner: Planner, shapes: Shapes, states: Sequence[Variable], interfa
             assert new.owner
             with blame(written.owner or new.owner, ()):
                 raise ShapeError(
-                    f"the update of `{old}` has shape {shapes.of[new]}, but exported state keeps its shape, {shape}"
+                    f"the update of `{old}` has shape {shapes.of[new]}, "
+                    f"but exported state keeps its shape, {shape}"
                 )
 
 
@@ -186,7 +204,9 @@ def _cause(node: Apply) -> str:
         case Pick() | SoftmaxCrossEntropy():
             return f"a label in `{node.inputs[1]}` is out of range"
         case CTC():
-            return f"a label in `{node.inputs[1]}` is out of range or is the blank, or an input length is too long"
+            return (
+                f"a label in `{node.inputs[1]}` or an input length is out of range, or a label is the blank"
+            )
         case Lengths(what=what):
             return f"an example's {what} is out of range"
         case Check(message=message):

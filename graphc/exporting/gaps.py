@@ -11,13 +11,14 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graphc.graph import sizes, tape
 from graphc.graph.tape import Instruction
+from graphc.graph.traversal import postorder
 from graphc.graph.types import Array
 
 _MOST_BOXES = 2**22
@@ -27,6 +28,7 @@ _FEW = 6  # conditions
 
 # The least and the most in each box. Floats do not overflow, and are exact for any size that fits in memory.
 Interval: TypeAlias = tuple[Any, Any]
+Test: TypeAlias = tuple[Any, int, int]  # a comparison of two registers
 
 
 class TooManyBoxes(Exception):
@@ -57,19 +59,19 @@ class Gaps:
 
     def remove(self, code: Sequence[Instruction], free: Sequence[int | Varies]) -> None:
         """Take out the sizes that `code` binds. `free` gives its first registers."""
-        guards, waiting, kept = _Guards(code, free), [self._boxes], [self._boxes[:0]]
-        visited = 0
+        guards, kept, visited = _Guards(code, free), [self._boxes[:0]], 0
+        waiting = [(self._boxes, guards.tests)]
         while waiting:
-            boxes = waiting.pop()
+            boxes, tests = waiting.pop()
             if len(boxes) > _AT_ONCE:
-                waiting += np.array_split(boxes, 2)
+                waiting += [(half, tests) for half in np.array_split(boxes, 2)]
                 continue
             if (visited := visited + len(boxes)) > _MOST_BOXES:
                 raise TooManyBoxes
-            fails, axis = guards.judge(boxes)
+            fails, axis, undecided = guards.judge(boxes, tests)
             kept.append(boxes[fails])
             if (is_cut := ~fails & (axis >= 0)).any():
-                waiting.append(_halves(boxes[is_cut], axis[is_cut]))
+                waiting.append((_halves(boxes[is_cut], axis[is_cut]), undecided))
         self._boxes = np.concatenate(kept)
 
 
@@ -123,7 +125,7 @@ class _Guards:
         self._free = free
         # The axes of the boxes that each register depends on.
         self._axes = [frozenset([size.number] if isinstance(size, Varies) else []) for size in free]
-        zero, tests = -1, list[tuple[Any, int, int]]()
+        zero, tests = -1, list[Test]()
         for formula, operands in code:
             self._axes.append(frozenset().union(*(self._axes[n] for n in operands if formula)))
             if formula in _TESTS:
@@ -133,25 +135,28 @@ class _Guards:
             elif formula is math.gcd:
                 tests += [(operator.ge, n, zero) for n in operands]
         conditions = _Conditions(code, len(free))
-        self._tests = [test for test in dict.fromkeys(tests) if not conditions.always(*test)]
-        needed, self._code = {n for _, *pair in self._tests for n in pair}, list[tuple[int, Instruction]]()
-        for register, instruction in reversed(list(enumerate(code, len(free)))):
-            if register in needed:
-                self._code.append((register, instruction))
-                needed.update(instruction.operands if instruction.formula else ())
-        self._code.reverse()
-        self._terms = {n: own for n, own in self._code if own.formula in (operator.add, operator.mul)}
-        self._constants = {n: own.operands[0] for n, own in self._code if not own.formula}
-        self._shared = {
-            n: self._shared_by(n) for n, own in self._terms.items() if own.formula is operator.add
-        }
+        self.tests = tuple(test for test in dict.fromkeys(tests) if not conditions.always(*test))
+        self._code = dict(enumerate(code, len(free)))
+        self._terms = {n: own for n, own in self._code.items() if own.formula in (operator.add, operator.mul)}
+        self._constants = {n: own.operands[0] for n, own in self._code.items() if not own.formula}
+        self._needed_by, self._shared = cache(self._needed), cache(self._shared_by)
+
+    def _needed(self, tests: Sequence[Test]) -> list[int]:
+        def operands(register: int) -> list[int]:
+            formula, own = self._code[register]
+            return [n for n in own if formula and n in self._code]
+
+        return sorted(postorder([n for _, *pair in tests for n in pair if n in self._code], operands))
 
     def _shared_by(self, total: int) -> tuple[int, list[int]] | None:
-        """A register on both sides of a sum that is linear in it, as `b` in `b + c * (a - b)`.
+        """A register on both sides of a sum or quotient that is monotonic in it.
 
-        With it come the instructions between the two. Taking each side's extremes apart would lose too much.
+        Such is `b` in `b + c * (a - b)`, and in `(a + b - 1) // b` if it is positive. With it come
+        the instructions between the two. Taking each side's extremes apart would lose too much.
         """
-        left, right = (self._below(n, _NEAR) for n in self._terms[total].operands)
+        formula, (first, second) = self._code[total]
+        is_sum = formula is operator.add
+        left, right = self._below(first, _NEAR), self._below(second, _NEAR * is_sum)
         if not (common := left & right - self._constants.keys()):
             return None
         degrees = {(shared := max(common)): 1}
@@ -159,49 +164,67 @@ class _Guards:
             formula, operands = self._terms[n]
             if degree := (max if formula is operator.add else sum)([degrees.get(x, 0) for x in operands]):
                 degrees[n] = degree
-        return (shared, list(degrees)[1:]) if degrees.get(total) == 1 else None
+        is_linear = degrees.get(total if is_sum else first) == 1
+        return (shared, list(degrees | {total: 1})[1:]) if is_linear else None
 
     def _below(self, register: int, depth: int) -> set[int]:
         operands = self._terms[register].operands if depth and register in self._terms else ()
         return {register}.union(*(self._below(n, depth - 1) for n in operands))
+
+    def _interval(self, register: int, values: dict[int, Interval]) -> Interval:
+        formula, (left, right) = self._code[register]
+        if formula is operator.add and (shared := self._shared(register)):
+            return self._at_ends(values, *shared)
+        least, most = plain = _RULES[formula](values[left], values[right])
+        if formula is not operator.floordiv:
+            return plain
+        if shared := self._shared(register):
+            least, most = (
+                np.where(values[right][0] > 0, *pair)
+                for pair in zip(self._at_ends(values, *shared), plain, strict=True)
+            )
+        if (divisor := self._code.get(right)) and divisor.formula is math.gcd and left in divisor.operands:
+            least = np.where(values[left][0] > 0, np.maximum(1, least), least)
+        return least, most
 
     def _at_ends(self, values: dict[int, Interval], shared: int, between: Sequence[int]) -> Interval:
         ends = []
         for end in values[shared]:
             own = {shared: (end, end)}
             for n in between:
-                formula, operands = self._terms[n]
+                formula, operands = self._code[n]
                 own[n] = _RULES[formula](*(own.get(x) or values[x] for x in operands))
             ends.append(own[between[-1]])
         return np.minimum(ends[0][0], ends[1][0]), np.maximum(ends[0][1], ends[1][1])
 
-    def judge(self, boxes: Array) -> tuple[Array, Array]:
-        """Whether all of each box fails; and the axis to split it along, or -1 if all of it passes."""
+    def judge(self, boxes: Array, tests: Sequence[Test]) -> tuple[Array, Array, tuple[Test, ...]]:
+        """Whether all of each box fails; the axis to split it along, or -1; and the tests that are left."""
         values: dict[int, Interval] = {-1: (np.float64(0),) * 2}
         for n, size in enumerate(self._free):
             values[n] = (
                 tuple(boxes[:, size.number].T) if isinstance(size, Varies) else (np.float64(size),) * 2
             )
         with np.errstate(all="ignore"):
-            for register, (formula, operands) in self._code:
+            for register in self._needed_by(tests):
+                formula, operands = self._code[register]
                 if not formula:
                     values[register] = (np.float64(operands[0]),) * 2
                 elif formula is sizes.times_float:
                     (factor,) = struct.unpack("d", struct.pack("q", self._constants[operands[1]]))
                     values[register] = tuple(np.floor(_product(values[operands[0]], (factor, factor))))
-                elif shared := self._shared.get(register):
-                    values[register] = self._at_ends(values, *shared)
                 else:
-                    values[register] = _RULES[formula](*(values[n] for n in operands))
+                    values[register] = self._interval(register, values)
         fails, axis = np.zeros(len(boxes), bool), np.full(len(boxes), -1)
         widths = (boxes[..., 1] + 1) / (boxes[..., 0] + 1)
-        for test, left, right in self._tests:
+        holds = []
+        for test, left, right in tests:
             always, sometimes = _TESTS[test](values[left], values[right])
             fails |= ~sometimes
+            holds.append(always)
             if (is_open := sometimes & ~always & (axis < 0)).any():
                 own = np.array(sorted(self._axes[left] | (self._axes[right] if right >= 0 else set())), int)
                 axis[is_open] = own[widths[is_open][:, own].argmax(axis=1)]
-        return fails, axis
+        return fails, axis, tuple(t for t, own in zip(tests, holds, strict=True) if not (own | fails).all())
 
 
 def _less(a: Interval, b: Interval) -> Interval:
@@ -250,6 +273,15 @@ def _divisor(formula: Callable[[Any, Any], Any]) -> Callable[[Interval, Interval
     return rule
 
 
+def _divisor_up_to(count: Array, most: Array) -> Array:
+    found = np.maximum(1, np.minimum(count, most))
+    waiting = np.flatnonzero(count % found)
+    while waiting.size:
+        found[waiting] -= 1
+        waiting = waiting[count[waiting] % found[waiting] > 0]
+    return found
+
+
 # Each gives whether the test holds in all of a box, and whether it may hold anywhere in it.
 _TESTS: dict[Any, Callable[[Interval, Interval], Interval]] = {
     operator.eq: _equal,
@@ -267,5 +299,5 @@ _RULES: dict[Any, Callable[[Interval, Interval], Interval]] = {
     max: lambda a, b: (np.maximum(a[0], b[0]), np.maximum(a[1], b[1])),
     sizes.below: lambda a, b: tuple(1.0 * truth for truth in _less(a, b)),
     math.gcd: _divisor(np.gcd),
-    sizes.divisor_up_to: _divisor(np.vectorize(sizes.divisor_up_to, ["int64"])),
+    sizes.divisor_up_to: _divisor(_divisor_up_to),
 }

@@ -135,7 +135,8 @@ class Interface:
                 is_pair = isinstance(pair, list | tuple) and [isinstance(n, Integral) for n in pair] == [1, 1]
                 if not (is_pair and 0 <= pair[0] <= pair[1] <= _LARGEST):
                     raise ValueError(
-                        f"the range of axis {axis} of `{x}` must be (least, most), from 0 to 2**40; got {pair!r}"
+                        f"the range of axis {axis} of `{x}` must be (least, most), from 0 to 2**40; "
+                        f"got {pair!r}"
                     )
                 limits[x, axis % x.ndim] = int(pair[0]), int(pair[1])
         return limits

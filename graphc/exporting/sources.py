@@ -38,6 +38,8 @@ def files(
         name = f.name if f.name and _IDENTIFIER.fullmatch(f.name) else "model"
     if not (isinstance(name, str) and _IDENTIFIER.fullmatch(name)):
         raise ValueError(f"name must be a C identifier that begins with a letter, got {name!r}")
+    if name == "graphc":
+        raise ValueError("the name graphc is the runtime's own; choose another")
     machine = machine_for(target, f.maker.flags)
     routes = routes_of(f.maker.definition, f.maker.setup, machine.generator.target.dialect)
     interface = Interface(f, routes, arguments, ranges)

@@ -25,7 +25,7 @@ class Atom:
 
     def __init__(self, formula: Formula | None, operands: Shape, value: int, family: Family | None) -> None:
         self.formula, self.operands, self.value, self.family = formula, operands, value, family
-        self.is_natural = value >= 0 and formula is not wrapped  # a guard holds it to that
+        self.is_natural = value >= 0 and formula not in (wrapped, signed)  # a guard holds it to that
 
     def parts(self) -> list[Atom]:
         """The atoms in its operands."""
@@ -149,9 +149,14 @@ Pattern: TypeAlias = tuple[int | Free, ...]
 class Family:
     """The calls that one plan serves: those whose free sizes fit `pattern`, and pass every guard."""
 
-    def __init__(self, pattern: Pattern, values: Sequence[int]) -> None:
-        """`values` are those of the call that is being planned."""
-        self.pattern, self.values = pattern, tuple(values)
+    def __init__(
+        self, pattern: Pattern, values: Sequence[int], samples: Sequence[Sequence[int]] = ()
+    ) -> None:
+        """`values` are those of the call that is being planned.
+
+        `samples` are other calls, from all over a range that the plan is to serve with few guards.
+        """
+        self.pattern, self.values, self.samples = pattern, tuple(values), samples
         self.guards: dict[Guard, None] = {}
         self.positions: dict[Atom, int] = {}
         self._free: dict[int, Varying] = {}
@@ -251,6 +256,11 @@ def settled(size: Size) -> Size:
 def atomic(size: Size) -> Size:
     """`size` as a single product, so that strides built from it can be divided by it again."""
     return derived(int, size) if isinstance(size, Varying) and len(size.terms) > 1 else size
+
+
+def signed(number: int) -> int:
+    """The formula of an atom that may have either sign, and so has no guard."""
+    return number
 
 
 def bounded(size: Size) -> Size:
@@ -379,7 +389,7 @@ def is_zero(natural: Size) -> Size:
 def select(condition: Size, a: Size, b: Size) -> Size:
     if isinstance(condition, int):
         return a if condition else b
-    return atomic(b + atomic(condition) * atomic(a - b))
+    return atomic(b + atomic(condition) * (atomic(a) if b == 0 else derived(signed, a - b)))
 
 
 def divisor_up_to(count: int, most: int) -> int:

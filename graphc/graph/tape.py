@@ -113,7 +113,7 @@ class Tape:
         if atom.formula is wrapped and isinstance(size := atom.operands[0], Varying):
             return self._polynomial(size, wraps=True)
         operands = [self.register(size) for size in atom.operands]
-        return operands[0] if atom.formula is int else self._emit(atom.formula, *operands)
+        return operands[0] if atom.formula in (int, sizes.signed) else self._emit(atom.formula, *operands)
 
     def _polynomial(self, size: Varying, wraps: bool = False) -> int:
         add, multiply = (wrapping_add, wrapping_mul) if wraps else (operator.add, operator.mul)
@@ -137,13 +137,16 @@ class Tape:
 
 
 def nearby_values(size: Size) -> set[int]:
-    """Some that `size` takes if the free sizes are from a 64th to four times as large. No guard counts."""
+    """Some that `size` takes if the free sizes are from a 64th to four times as large, or are the samples'.
+
+    No guard counts.
+    """
     if not isinstance(size, Varying) or not (family := size.family):
         return {sizes.hint(size)}
     register = (tape := Tape(family)).register(size)
     found, instructions = {size.value}, tape.instructions
-    for step in range(-24, 9):
-        registers = [max(2, round(n * 2 ** (step / 4)) + step % 4) for n in family.values]
+    near = [[max(2, round(n * 2 ** (step / 4)) + step % 4) for n in family.values] for step in range(-24, 9)]
+    for registers in map(list, family.samples or near):
         if run(instructions, registers):
             found.add(registers[register])
     return found

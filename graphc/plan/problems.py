@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol, Self
 
-from graphc.graph.sizes import Shape, Size, atomic, equal
+from graphc.graph.sizes import Shape, Size, Varying, atomic, equal
 from graphc.graph.tape import nearby_values
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Variable
@@ -211,25 +211,36 @@ class Backend(Protocol):
         """In order of preference. The last must always suit."""
 
 
+def _is_sampled(size: Size) -> bool:
+    return isinstance(size, Varying) and bool(size.family and size.family.samples)
+
+
 def choose(methods: Iterable[Method]) -> list[Kernel]:
     """The kernels of the first method that suits.
 
     Which one that is may depend on sizes that vary. Then each that wins at nearby sizes is planned, inside a
     loop of one step or none. So the choice follows from a call's sizes alone, and crossing from one method
     to another costs no compilation.
+
+    A guard keeps out the sizes at which another would win. A family with samples has none for that: a method
+    that wins at no sample leaves its sizes to those after it.
     """
     chosen: list[tuple[Size, Sequence[Kernel]]] = []
     is_open: Size = 1
     for method in methods:
         wins = atomic(is_open * method.suits)
-        if nearby_values(wins) == {0} and equal(wins, 0):
+        if _is_sampled(wins):
+            if isinstance(method.suits, Varying) and nearby_values(wins) == {0}:
+                continue
+        elif nearby_values(wins) == {0} and equal(wins, 0):
             continue
         if (kernels := method.kernels()) is None:
             continue
         chosen.append((wins, kernels))
         is_open = atomic(is_open - wins)
-        if nearby_values(is_open) == {0} and equal(is_open, 0):
+        if not _is_sampled(is_open) and nearby_values(is_open) == {0} and equal(is_open, 0):
             break
+    equal(is_open, 0)  # for its guard: no call is left without a method
     if len(chosen) == 1:
         return list(chosen[0][1])
     return [LoopKernel(Axis("step", wins), [], own, None) for wins, own in chosen]

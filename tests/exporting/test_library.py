@@ -1,5 +1,6 @@
 """What a C caller gets: state, errors, branches, files and symbols."""
 
+import runpy
 import subprocess
 
 import numpy as np
@@ -10,7 +11,7 @@ import graphc.tensor as T
 from graphc.ifelse import ifelse
 from tests.exporting import support
 from tests.exporting.support import BAD_ARGUMENT, BAD_FILE, BAD_SIZE, BAD_VALUE, Failure, Library, built, make
-from tests.support import assert_matches
+from tests.support import ROOT, assert_matches
 
 
 def classifier():
@@ -155,6 +156,17 @@ def test_ifelse_runs_only_the_side_that_is_taken(native, tmp_path):
     fails(BAD_SIZE, "Reshape", library, np.float32([-1, -2, -3]), np.int64(3))
     fails(BAD_VALUE, "index", library, np.float32([1, 2]), np.int64(-3))
     assert library.state()["total"] == total.get_value()
+
+
+def test_a_users_template_and_the_nan_guard_come_along(tmp_path):
+    smooth = runpy.run_path(ROOT / "examples/own_op_and_rule.py")["smooth"]
+    x, values = T.fmatrix("x"), np.float32([[1, 2, 3], [4, 5, 6]])
+    f = graphc.function([x], smooth(T.log(x)) + 1, mode="nan_guard")
+    library = built(f, tmp_path, [values])
+    assert_matches(library(values)[0], f(values))
+    fails(BAD_VALUE, "the NaN guard found", library, -values)
+    with pytest.raises(graphc.GraphError, match="shape rule of Smooth"):
+        graphc.export(f, tmp_path, [values], ranges={x: {0: (2, 9)}})
 
 
 def test_state_that_would_change_its_shape_is_a_bad_size(tmp_path):

@@ -107,7 +107,7 @@ def test_its_training_step_follows_graphcs(tmp_path, rng):
     for (x,) in strips(rng, (4, 64), (1, 21), (7, 40)):
         labels = rng.integers(1, 11, (len(x), 2), "int32")
         np.testing.assert_array_equal(library(x, labels, rate)[0], train(x, labels, rate))
-    with pytest.raises(Failure, match="a label in `labels` is out of range") as caught:
+    with pytest.raises(Failure, match="a label in `labels` or an input length is out of range") as caught:
         library(x, labels + 11, rate)
     assert caught.value.status == BAD_VALUE
     state = library.state()

@@ -58,6 +58,7 @@ x, y = T.dvectors("x", "y")
         ({"arguments": np.ones((2, 3))}, TypeError, "must be a list"),
         ({"arguments": [(1,), (1,)], "ranges": {x: {0: (0, 9)}}}, ValueError, "2 or more"),
         ({"name": "2 fast"}, ValueError, "C identifier"),
+        ({"name": "graphc"}, ValueError, "runtime's own"),
         ({"target": "riscv"}, ValueError, "target must be"),
         ({"ranges": {x: (0, 9)}}, TypeError, "must have the form"),
         ({"ranges": {x: {1: (0, 9)}}}, TypeError, "no axis 1"),

@@ -42,7 +42,11 @@ def shares(axes: Sequence[Axis], stores: Sequence[Store], points: Size, task_poi
     def is_own(access: Load | Store) -> bool:
         pitch = access.address.terms.get(lead, 0)
         rest = access.address - lead.index * pitch
-        return rest.at_least(0) and rest.below(pitch) and equal(pitch * lead.extent, access.buffer.count)
+        covered, count = pitch * lead.extent, access.buffer.count
+        # To count as stray is safe at any size, so that answer needs no guard.
+        return (
+            rest.at_least(0) and rest.below(pitch) and hint(covered) == hint(count) and equal(covered, count)
+        )
 
     accesses = [item for item in walk(stores) if isinstance(item, Load | Store)]
     stray = frozenset(access.buffer for access in accesses if not is_own(access))
