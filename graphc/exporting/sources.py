@@ -118,7 +118,7 @@ def _units(prefix: str, modules: dict[int, Served]) -> dict[str, bytes]:
 
 
 def _images(machine: Machine, modules: dict[int, Served]) -> dict[str, bytes]:
-    found, architecture = {}, machine.generator.target.architecture
+    found, architecture = dict[str, bytes](), machine.generator.target.architecture
     for bits, served in modules.items():
         try:
             with activity("compile", f"compiling for {architecture}"):

@@ -89,9 +89,9 @@ def test_every_small_size_on_a_gpu(build, tmp_path, rng):
 
 def test_a_method_that_wins_far_from_the_example_is_exported(tmp_path, rng):
     x = T.ftensor4("x")
-    f = graphc.function([x], T.nnet.conv2d(x, weight(16, 16, 3, 3), border_mode="half"), device="cpu")
-    library = built(f, tmp_path, [(2, 16, 4, 4)], ranges={x: {0: (2, 64), 3: (2, 512)}})
-    small, large = (rng.normal(size=(n, 16, 4, width)).astype("float32") for n, width in [(2, 4), (60, 500)])
+    f = graphc.function([x], T.nnet.conv2d(x, weight(64, 64, 3, 3), border_mode="half"), device="cpu")
+    library = built(f, tmp_path, [(2, 64, 8, 2)], ranges={x: {0: (2, 64), 3: (2, 512)}})
+    small, large = (rng.normal(size=(n, 64, 8, width)).astype("float32") for n, width in [(2, 2), (16, 200)])
     assert "Winograd" in str(f.plan(large)) and "Winograd" not in str(f.plan(small))
     for images in (small, large):
         np.testing.assert_array_equal(library(images)[0], f(images))
