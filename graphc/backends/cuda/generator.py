@@ -255,20 +255,28 @@ class CudaGenerator(Generator):
         pointers = {buffer: f"p{number}" for number, buffer in enumerate(buffers)}
         parameters = [f"{storage_name(buffer.dtype)}* {name}" for buffer, name in pointers.items()]
         stops, members = list(accumulate(each.tasks for each in launches)), []
-        for number, (each, stop) in enumerate(zip(launches, stops, strict=True)):
+        varying = {stop: f"stop{n}" for n, stop in enumerate(stops) if not isinstance(stop, int)}
+        edges = [varying.get(stop, stop) for stop in (0, *stops)]
+        for number, each in enumerate(launches):
             sizes = {f"s{number}_{i}": ctype for i, (ctype, _) in enumerate(each.sizes)}
             parameters += [f"{ctype} {name}" for name, ctype in sizes.items()]
             arguments = [*map(pointers.__getitem__, each.buffers), *sizes]
             members.append(
-                {"function": each.function, "arguments": arguments, "start": stop - each.tasks, "stop": stop}
+                {
+                    "function": each.function,
+                    "arguments": arguments,
+                    "start": edges[number],
+                    "stop": edges[number + 1],
+                }
             )
+        parameters += [f"u32 {name}" for name in varying.values()]
         first = launches[0]
         bounds = first.block[0] if isinstance(first, SmallMap) else f"{first.block[0]}, 1"
         text = self._render("horizontal", name=NAME, parameters=parameters, members=members, bounds=bounds)
         return Launch(
             self._named("horizontal", text),
             buffers,
-            [size for each in launches for size in each.sizes],
+            [*(size for each in launches for size in each.sizes), *(("u32", stop) for stop in varying)],
             stops[-1],
             first.block,
             first.method,

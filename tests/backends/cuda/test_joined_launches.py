@@ -124,3 +124,13 @@ def test_column_sums_load_vectors_and_leave_float64_out_of_their_inner_loop(rng)
     assert k.load_bytes_used >= 0.95 * k.load_bytes_fetched
     inner = re.search(r"for \(idx r = first.*?\n      }", f.latest_plan().source, re.S)[0]
     assert "Four<f32>" in inner and "f64" not in inner
+
+
+def test_the_phases_of_a_strided_gradient_share_out_their_blocks_at_each_size(rng):
+    x, w = T.ftensor4(), graphc.shared(normal(rng, (8, 8, 3, 2))[0] / 8)
+    g = graphc.grad(T.sqr(T.nnet.conv2d(x, w, subsample=(2, 1))).sum(), x)
+    f, oracle = (graphc.function([x], g, device=d, dynamic_axes={x: (2, 3)}) for d in ("cuda", "numpy"))
+    for width in (72, 4, 300):
+        (images,) = normal(rng, (1, 8, 3, width))
+        assert_matches(f(images), oracle(images))
+        assert "horizontal_" in f.latest_plan().source
