@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
@@ -164,12 +164,16 @@ class Interface:
         sizes = [max(2, n) if place in declared else n for place, n in zip(places, sizes, strict=True)]
         dynamic = {x: [axis for own, axis in declared if own is x] for x in self.variables}
         try:
-            return {
-                places[n]: places[first]
-                for n, first in declared_sizes(planner.analysis, sizes, dynamic).items()
-            }
+            found = declared_sizes(planner.analysis, sizes, dynamic)
         except GraphError:
             raise ValueError("in `arguments`, give each axis that varies a length of 2 or more") from None
+        # A rule such as reshape's relates an input's axes, but does not need the others to follow.
+        equals = Counter(found.values())
+        return {
+            places[n]: places[first]
+            for n, first in found.items()
+            if places[n] in declared or equals[first] > 1 or not dynamic.get(places[n][0])
+        }
 
     def _symbolic(self, sizes: Iterable[int | Varies]) -> list[Any]:
         return [symbol(self.sizes[n.number].name) if isinstance(n, Varies) else n for n in sizes]

@@ -54,6 +54,7 @@ def assert_serves_what_graphc_does(build, device, folder, rng, most):
     x, y = T.fmatrix("x"), T.fmatrix("y")
     f = graphc.function([x, y], build(x, y), dynamic_axes={x: 0, y: 0})
     library = built(f, folder, [(6, 3), (4, 3)], device, ranges={x: {0: (0, 300)}, y: {0: (0, 300)}})
+    assert "x_1" not in library.header
     for lengths in [*itertools.product(range(most), repeat=2), *[(70, 68), (300, 298)] * (device == "cpu")]:
         arguments = [rng.normal(size=(n, 3)).astype("float32") / 4 for n in lengths]
         try:
