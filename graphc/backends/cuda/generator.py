@@ -256,7 +256,7 @@ class CudaGenerator(Generator):
         parameters = [f"{storage_name(buffer.dtype)}* {name}" for buffer, name in pointers.items()]
         stops, members = list(accumulate(each.tasks for each in launches)), []
         varying = {stop: f"stop{n}" for n, stop in enumerate(stops) if not isinstance(stop, int)}
-        edges = [varying.get(stop, stop) for stop in (0, *stops)]
+        edges = [0, *(stop if isinstance(stop, int) else varying[stop] for stop in stops)]
         for number, each in enumerate(launches):
             sizes = {f"s{number}_{i}": ctype for i, (ctype, _) in enumerate(each.sizes)}
             parameters += [f"{ctype} {name}" for name, ctype in sizes.items()]
