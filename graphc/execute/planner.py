@@ -106,10 +106,15 @@ class Planner:
 
     @collected_later()
     def planned(
-        self, pattern: Pattern, sizes: Sequence[int], generator: Generator, device: Device | None = None
+        self,
+        pattern: Pattern,
+        sizes: Sequence[int],
+        generator: Generator,
+        device: Device | None = None,
+        samples: Sequence[Sequence[int]] = (),
     ) -> Planned:
-        """Without the `device` that is to run it, it is only for looking at, and has no probes."""
-        shapes = self.analysis.infer((family := Family(pattern, sizes)).sizes())
+        """Without the `device` that is to run it, it has no probes. `samples` are as in `Family`."""
+        shapes = self.analysis.infer((family := Family(pattern, sizes, samples)).sizes())
         if device:
             stored = {x for group in self.groups for x in group.writes}
             check_tensors(shapes, stored, device.name, device.capacity())
@@ -133,13 +138,16 @@ class Planner:
 
     def program(self, pattern: Pattern, sizes: Sequence[int], device: Device) -> tuple[Program, bool]:
         """A new one, and whether it is worth keeping: not if the autotuner has yet to improve it."""
-        (assembly, family, largest, stops), is_final = device.plan(
-            partial(self.planned, pattern, sizes, device=device)
-        )
+        planned, is_final = device.plan(partial(self.planned, pattern, sizes, device=device))
+        program = self.encoded(planned)
+        return program, is_final and not isinstance(program.code, list)
+
+    def encoded(self, planned: Planned) -> Program:
+        assembly, family, largest, stops = planned
         positions = {x: number for number, x in enumerate([*self.leaves, *self.key.constants])}
         inputs = [positions[x] for x in assembly.inputs]
         strided = [assembly.inputs.index(x) for x in assembly.strided]
-        program = encode(
+        return encode(
             assembly.linked,
             family,
             stops,
@@ -150,7 +158,6 @@ class Planner:
             strided,
             assembly.carried,
         )
-        return program, is_final and not isinstance(program.code, list)
 
     def shelf(self, pattern: Pattern, device: Device) -> Shelf | None:
         if not self.key.digest:
