@@ -151,6 +151,48 @@ def test_older_opsets_at_sizes_that_vary(rng, opset, nodes):
     agrees(model, [floats(rng, shape) for shape in [(2, 4, 6, 7), (1, 4, 5, 4)]])
 
 
+def test_resizing_rounds_in_float32(device, rng):
+    text = """g (float[1, 1, h, w] x) => (float[1, 1, ?, ?] y, float[1, 1, ?, ?] z) {
+        scales = Concat<axis = 0>(ones, factors)  y = Resize(x, "", scales)
+        z = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, "", "", sizes)
+    }"""
+    model = parsed(text, ones=np.float32([1, 1]), factors=np.float32([0.7, 1.3]), sizes=[1, 1, 18, 18])
+    agrees(model, [floats(rng, (1, 1, n, n)) for n in (10, 14)], device)
+    assert not load(model).parameters()
+
+
+def test_a_length_that_is_worked_out_expands(rng):
+    text = """g (float[n] x, float[m] w) => (float[?] y) {
+        t = Slice(x, one, far)  s = Shape(w)  y = Expand(t, s) }"""
+    agrees(parsed(text, one=[1], far=[2**62]), [floats(rng, 2, 5), floats(rng, 6, 5)])
+
+
+def test_a_selection_may_be_empty(device):
+    text = """g (float[n] x) => (int64[1] k, float[?] best, float[1] most, float[?] first) {
+        chosen = Greater(x, zero)  kept = Compress(x, chosen)  count = Shape(kept)  k = Min(count, one)
+        best, at = TopK(kept, k)  most = ReduceMax(kept)  first = Slice(kept, start, one) }"""
+    model = parsed(text, zero=np.float32(0), one=[1], start=[0])
+    agrees(model, [[np.float32([1, -2, 3])], [np.float32([-1, -2])]], device)
+
+
+def test_a_wholly_masked_row_has_a_finite_gradient(device, rng):
+    text = """g (float[2, 3] q, float[3, 3] v, float[2, 3] mask) => (float[2, 3] y) {
+        s = MatMul(q, v)  t = Add(s, mask)  p = Softmax(t)  bad = IsNaN(p)  w = Where(bad, zero, p)
+        y = MatMul(w, v) }"""
+    model = parsed(text, zero=np.float32(0))
+    values = [*floats(rng, (2, 3), (3, 3)), np.float32([[0, 0, -np.inf], [-np.inf] * 3])]
+    agrees(model, [values], device)
+    inputs = (module := load(model)).inputs()
+    slope = graphc.function(inputs, graphc.grad(module(*inputs).sum(), inputs[0]), device=device)(*values)
+    assert np.isfinite(slope).all() and slope[0].any() and not slope[1].any()
+
+
+def test_a_constant_that_was_saved_does_not_train(tmp_path):
+    x, w = T.fvector("x"), graphc.shared(np.float32([1, 2]), "w")
+    graphc.onnx.save(graphc.function([x], x * w + np.float32([3, 4])), tmp_path / "f.onnx")
+    assert list(load(tmp_path / "f.onnx").named_parameters()) == ["w"]
+
+
 def test_all_that_is_lacking_is_listed_at_once():
     text = """g (float[2] x, string[2] s) => (float[2] y) {
         a = own.Magic(x)  b = own.Magic(a)  c = Multinomial(b)  y = Newfangled(c) }"""

@@ -22,9 +22,12 @@ class Mixed(torch.nn.Module):
             torch.nn.GroupNorm(2, 8),
         )
         self.qkv = torch.nn.Linear(8, 24)
+        self.register_buffer("mean", torch.randn(3, 1, 1))
 
     def forward(self, x):
-        y = torch.nn.functional.interpolate(self.norm(self.conv(x)), scale_factor=2, mode="bilinear")
+        y = torch.nn.functional.interpolate(
+            self.norm(self.conv(x - self.mean)), scale_factor=2, mode="bilinear"
+        )
         q, k, v = self.qkv(torch.nn.functional.max_pool2d(y, 3, 2).flatten(2).transpose(1, 2))[:, None].chunk(
             3, -1
         )
@@ -51,6 +54,7 @@ def test_values_and_gradients_are_pytorchs(tmp_path, build, shapes, axes, dynamo
     (x,), twins = ours.inputs(), dict(theirs.named_parameters())
     shared = {name: p for name, p in ours.named_parameters().items() if name in twins}
     assert len(shared) >= len(twins) // 3  # the exporters rename those that they transpose
+    assert not (dynamo and "mean" in ours.named_parameters())
     y = ours(x)
     f = graphc.function(
         [x], [y, *graphc.grad(graphc.tensor.sin(y).mean(), list(shared.values()))], device="cpu"

@@ -39,17 +39,19 @@ def test_it_transcribes(clips):
 
 
 @pytest.mark.sweep
-def test_its_logits_are_those_of_transformers(clips):
+def test_its_logits_are_as_exact_as_those_of_transformers(clips):
     import torch
     from transformers import Wav2Vec2ForCTC
 
     example = runpy.run_path(EXAMPLE)
     clip, (model, _) = example["read_clip"](clips[0]), example["pretrained"]()
-    expected = Wav2Vec2ForCTC.from_pretrained(example["MODEL"])(torch.tensor(clip)).logits.detach()
-    x = graphc.tensor.fmatrix()
-    np.testing.assert_allclose(
-        graphc.function([x], model(x), device="cpu")(clip)[:, 0], expected[0], atol=1e-3
+    theirs, x = Wav2Vec2ForCTC.from_pretrained(example["MODEL"]), graphc.tensor.fmatrix()
+    single, exact = (
+        theirs.to(dtype)(torch.tensor(clip, dtype=dtype)).logits.detach().numpy()[0]
+        for dtype in (torch.float32, torch.float64)
     )
+    ours = graphc.function([x], model(x), device="cpu")(clip)[:, 0]
+    assert abs(ours - exact).max() < 2 * abs(single - exact).max() < 0.01
 
 
 @pytest.mark.sweep

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -38,19 +39,23 @@ class Broadcasting:
             return padded
         axes = [self._axes(x) for x in padded]
         common = [self._common(column) for column in zip(*axes, strict=True)][: rank - own_axes]
-        return [
-            self._stretched(
-                x, [a if a.size == 1 else b for a, b in zip(own, common + own[len(common) :], strict=True)]
-            )
-            for x, own in zip(padded, axes, strict=True)
-        ]
+        results = []
+        for x, own in zip(padded, axes, strict=True):
+            wanted = [a if a.size == 1 else b for a, b in zip(own, common + own[len(common) :], strict=True)]
+            results.append(self._stretched(x, wanted, self._may_differ))
+        return results
 
     def expanded(self, x: Variable, sizes: Sequence[Variable]) -> Variable:
         """`x`, broadcast against a tensor of that shape."""
         x = pad_left(x, max(x.ndim, len(sizes)))
         axes, wanted = self._axes(x), [self._asked(size) for size in sizes]
         wanted = axes[: x.ndim - len(sizes)] + wanted
-        return self._stretched(x, [self._common(pair) for pair in zip(axes, wanted, strict=True)])
+        return self._stretched(x, list(map(self._expansion, axes, wanted)), operator.ne)
+
+    def _expansion(self, own: _Axis, asked: _Axis) -> _Axis:
+        """Nothing later would notice a repeat that was left out here, so any length may need one."""
+        are_open = not (isinstance(own.size, int) or isinstance(asked.size, int))
+        return asked if are_open and not self._is_free(own.size) else self._common([own, asked])
 
     def _asked(self, scalar: Variable) -> _Axis:
         size = self._facts.size(scalar)
@@ -81,10 +86,12 @@ class Broadcasting:
             return old != new
         return self._is_free(old) and (self._is_free(new) or old not in self._facts.sources(new))
 
-    def _stretched(self, x: Variable, wanted: Sequence[_Axis]) -> Variable:
+    def _stretched(
+        self, x: Variable, wanted: Sequence[_Axis], differ: Callable[[Size, Size], bool]
+    ) -> Variable:
         pairs = list(zip(self._axes(x), wanted, strict=True))
-        if not (changed := [old.size for old, new in pairs if self._may_differ(old.size, new.size)]):
+        if not (changed := [old.size for old, new in pairs if differ(old.size, new.size)]):
             return x
-        axes = [new if self._may_differ(old.size, new.size) else old for old, new in pairs]
+        axes = [new if differ(old.size, new.size) else old for old, new in pairs]
         repeat = alloc if all(isinstance(size, int) for size in changed) else stretch
         return self._facts.declare(repeat(x, [axis.scalar for axis in axes]), [axis.size for axis in axes])

@@ -43,7 +43,10 @@ class NotFixedError(UnsupportedError):
     """Something that the graph's form depends on is known only at a call."""
 
     def __init__(self, what: str, variable: Variable) -> None:
-        super().__init__(f"{what} must be known when the graph is built, but depends on the model's inputs")
+        super().__init__(
+            f"{what} must be known when the graph is built, but depends on the model's inputs. "
+            "Pass such an input as an array, or flag an axis that has length 1 with addbroadcast."
+        )
         self.variable = variable
 
 

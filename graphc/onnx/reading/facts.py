@@ -68,8 +68,10 @@ class Facts:
         """The same symbol for the same key."""
         return self._symbols.get(key) or self._symbols.setdefault(key, symbol(f"n{len(self._symbols)}"))
 
-    def unknown(self) -> Size:
-        return self.named(object())
+    def unknown(self, key: Hashable = None) -> Size:
+        """A length that data decides. Unlike an input's, it is often 0."""
+        new = sympy.Symbol(f"n{len(self._symbols)}", integer=True, nonnegative=True)
+        return self._symbols.setdefault(object() if key is None else key, new)
 
     def declare(self, x: Variable, shape: Sequence[Size]) -> Variable:
         self._shapes[x] = tuple(shape)
@@ -121,7 +123,8 @@ class Facts:
         if isinstance(x, Constant):
             self._know(x, x.data)
         else:
-            self.declare(x, x.storage.shape if isinstance(x, SharedVariable) else self._any_shape(x))
+            lengths = [1 if flag else self.named((x, axis)) for axis, flag in enumerate(x.broadcastable)]
+            self.declare(x, x.storage.shape if isinstance(x, SharedVariable) else lengths)
 
     def _any_shape(self, x: Variable) -> Shape:
         return tuple(1 if flag else self.unknown() for flag in x.broadcastable)
@@ -152,7 +155,10 @@ class Facts:
         if x.dtype in INTEGERS and size is None and x in node.op.sized_by(node):
             size = sympy.Dummy(integer=True)
         elif isinstance(node.op, Slice) and isinstance(size, sympy.Expr) and size.is_negative is None:
-            size = sympy.Symbol(f"({size})", integer=True)  # a bound's sign decides what it counts from
+            bound = sympy.Symbol(f"({size})", integer=True)  # a bound's sign decides what it counts from
+            if all(own.is_positive for own in size.free_symbols):
+                self._sources[bound] = self.sources(size)
+            size = bound
         return Known(x, shape, self._fetch, size)
 
     def _fetch(self, x: Variable) -> Array:
@@ -171,13 +177,14 @@ class Facts:
         """Anything but a plain product gets a symbol of its own, since SymPy is slow on nested floors."""
         if flag or isinstance(size, int | np.integer) or size.is_Integer:
             return 1 if flag else int(size)
-        is_plain = size.is_positive and not size.has(
+        is_plain = size.is_nonnegative and not size.has(
             sympy.Add, sympy.floor, sympy.Min, sympy.Max, sympy.Dummy
         )
         if is_plain:
             return size  # type: ignore[no-any-return]
-        if not size.has(sympy.Dummy):
-            self._sources[self.named(size)] = self.sources(size)
+        if not all(own.is_positive or own in self._sources for own in size.free_symbols):
+            return self.unknown(size)
+        self._sources[self.named(size)] = self.sources(size)
         return self.named(size)
 
     def sources(self, size: Any) -> frozenset[Size]:

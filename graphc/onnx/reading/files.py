@@ -26,7 +26,9 @@ from graphc.onnx.reading.protos import (
     nodes_in,
     type_name,
 )
+from graphc.onnx.writing.serialising import CONSTANT_MARK
 
+_TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _DAMAGE = (DecodeError, onnx.checker.ValidationError, ValueError, RuntimeError, UnicodeError)
 
 
@@ -35,6 +37,7 @@ class Contents(NamedTuple):
     graph: onnx.GraphProto  # with no functions, and without its initializers
     version: int
     initializers: dict[str, Array]
+    trains: dict[str, bool]  # of the initializers whose exporter says so
 
 
 def read(source: str | os.PathLike[str] | onnx.ModelProto) -> Contents:
@@ -46,7 +49,10 @@ def read(source: str | os.PathLike[str] | onnx.ModelProto) -> Contents:
             _refuse(name, model, version)
 
         initializers = {t.name: numpy_helper.to_array(t, folder) for t in model.graph.initializer}
+        if len(initializers) < len(model.graph.initializer):
+            raise ValueError("two initializers have one name")
         initializers |= {t.values.name: densified(t) for t in model.graph.sparse_initializer}
+        trains = dict(_marks(model.graph))
         _declare_as_inputs(model.graph, initializers)
         onnx.load_external_data_for_model(model, folder)  # of attributes and subgraphs
         _check(model)
@@ -58,7 +64,7 @@ def read(source: str | os.PathLike[str] | onnx.ModelProto) -> Contents:
     _refuse(name, model, version)
     graph = onnx.GraphProto(name=model.graph.name, node=model.graph.node, output=model.graph.output)
     graph.input.extend(x for x in model.graph.input if x.name not in initializers)
-    return Contents(name, graph, version, initializers)
+    return Contents(name, graph, version, initializers, trains)
 
 
 def _opened(source: str | os.PathLike[str] | onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
@@ -80,6 +86,12 @@ def _opset(model: onnx.ModelProto) -> int:
             f"the model has opset {version}, but the installed onnx package knows {newest}"
         )
     return version
+
+
+def _marks(graph: onnx.GraphProto) -> Iterator[tuple[str, bool]]:
+    yield from ((t.name, False) for t in graph.initializer if t.doc_string == CONSTANT_MARK)
+    for x in (*graph.input, *graph.value_info):
+        yield from ((x.name, p.value == "PARAMETER") for p in x.metadata_props if p.key == _TORCH_KIND)
 
 
 def _declare_as_inputs(graph: onnx.GraphProto, initializers: dict[str, Array]) -> None:

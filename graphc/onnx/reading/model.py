@@ -33,8 +33,8 @@ class Model(Module):
     """What `load` returns. It takes variables by position or by name. Several outputs are a tuple."""
 
     def __init__(self, contents: files.Contents) -> None:
-        self._file, graph, self._version, initializers = contents
-        self._variables = weights.variables(graph, self._version, initializers)
+        self._file, graph, self._version, initializers, trains = contents
+        self._variables = weights.variables(graph, self._version, initializers, trains)
         self._graph = graph.SerializeToString()  # which pickles and copies as any bytes do
         self._streams = MRG_RandomStreams(next_seed())
         self.input_names = tuple(x.name for x in graph.input)

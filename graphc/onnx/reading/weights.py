@@ -1,4 +1,4 @@
-"""Which of a file's initializers are for training. ONNX does not say, so it goes by how they are used."""
+"""Which of a file's initializers are for training. Unless the exporter says, it goes by how they are used."""
 
 from __future__ import annotations
 
@@ -25,10 +25,13 @@ _SETTINGS = {
     *((op, n) for op in ("Resize", "Clip", "Pad", "QLinearConv", "QLinearMatMul") for n in range(1, 8)),
 }
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "InstanceNormalization")
+_PASSING = ("Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Slice")
 _MASK = 1e30  # no weight is as large; exporters fold a mask into the lowest float, or -inf
 
 
-def variables(graph: onnx.GraphProto, version: int, initializers: Mapping[str, Array]) -> dict[str, Variable]:
+def variables(
+    graph: onnx.GraphProto, version: int, initializers: Mapping[str, Array], trains: Mapping[str, bool]
+) -> dict[str, Variable]:
     """Parameters, shared statistics and constants. It takes the nodes that only copy one out of `graph`."""
     arrays = dict(initializers)
     # PyTorch stores equal weights once, such as two biases of zeros. They must not train as one.
@@ -36,18 +39,21 @@ def variables(graph: onnx.GraphProto, version: int, initializers: Mapping[str, A
         arrays[node.output[0]] = arrays[node.input[0]]
         graph.node.remove(node)
     uses: dict[str, list[_Use]] = defaultdict(list)
-    for node in nodes_in(graph):
+    for node in reversed(list(nodes_in(graph))):
         for position, name in enumerate(node.input):
-            uses[name].append((node.op_type, position))
-    return {name: _variable(name, x, uses[name], version) for name, x in arrays.items()}
+            passes_on = node.op_type == "Concat" or (node.op_type in _PASSING and not position)
+            uses[name] += uses[node.output[0]] if passes_on else [(node.op_type, position)]
+    return {name: _variable(name, x, uses[name], version, trains.get(name)) for name, x in arrays.items()}
 
 
-def _variable(name: str, x: Array, uses: Sequence[_Use], version: int) -> Variable:
+def _variable(name: str, x: Array, uses: Sequence[_Use], version: int, trains: bool | None) -> Variable:
+    if trains and x.dtype.name in FLOATS:
+        return Parameter(x, name=name)
     if not _STATISTICS.isdisjoint(uses):
         return shared(x, name, allow_downcast=True)
     is_layers = name.endswith(("weight", "bias")) or any(op in _LAYERS for op, _ in uses)
     is_weight = x.dtype.name in FLOATS and x.size > (0 if is_layers else 1) and not _is_mask(x)
-    if is_weight and not any(_settings_among(uses, version)):
+    if is_weight and trains is None and not any(_settings_among(uses, version)):
         return Parameter(x, name=name)
     return Constant(x, name)
 

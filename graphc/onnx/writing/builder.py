@@ -170,6 +170,10 @@ class Builder:
         self._counts: Counter[str] = Counter()
         self._constants: dict[Hashable, Value] = {}
 
+    @property
+    def constant_names(self) -> set[str]:
+        return {value.name for value in self._constants.values()}
+
     def unique(self, stem: str) -> str:
         name = stem
         while name in self._names:

@@ -69,7 +69,12 @@ def save(f: Function, path: str | os.PathLike[str]) -> None:
         warnings.warn(message, stacklevel=3)
     weights = {name: array for name, array in builder.initializers.items() if name in needed}
     write(
-        path, f.name or "graphc", graph, weights, _axis_labels(graph.inputs, graph.outputs, conversion.pinned)
+        path,
+        f.name or "graphc",
+        graph,
+        weights,
+        builder.constant_names,
+        _axis_labels(graph.inputs, graph.outputs, conversion.pinned),
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,11 +18,17 @@ from graphc.onnx.writing.builder import Graph, Value
 OPSET, IR_VERSION = 18, 8  # the first with bitwise ops: ONNX 1.13, of 2022
 LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the tensors' names and shapes
 _LEAST_EXTERNAL = 1024  # bytes. Shape inference has to read the small tensors.
+CONSTANT_MARK = "constant"  # the doc string of an initializer that is not for training
 _ALIGNMENT = 4096  # so that a runtime can map the data
 
 
 def write(
-    path: str, name: str, graph: Graph, weights: Mapping[str, Array], labels: Mapping[Any, Any]
+    path: str,
+    name: str,
+    graph: Graph,
+    weights: Mapping[str, Array],
+    constants: Container[str],
+    labels: Mapping[Any, Any],
 ) -> None:
     """`labels` has a name or a number for the symbols in the shapes of the graph's inputs and outputs."""
     model = helper.make_model(
@@ -38,6 +44,7 @@ def write(
             data = stack.enter_context(stack.enter_context(replacing(f"{path}.data")).open("wb"))
         for label, array in weights.items():
             tensor = model.graph.initializer.add(name=label, dims=array.shape, data_type=_code(array.dtype))
+            tensor.doc_string = CONSTANT_MARK * (label in constants)
             if data and array.nbytes >= _LEAST_EXTERNAL:
                 _store_outside(tensor, array, data, f"{Path(path).name}.data")
             else:

@@ -47,25 +47,26 @@ def mean(c: Context, *inputs: Variable) -> Variable:
 @converts("Where")
 def where(c: Context, condition: Variable, x: Variable, y: Variable) -> Variable:
     if condition.owner and condition.owner.op == scalar.isnan and condition.owner.inputs[0] is y:
-        condition = condition if (rows := _masked_rows(y)) is None else rows
+        condition, y = _by_masked_rows(y) or (condition, y)
     return T.switch(*c.aligned(condition, x, y))
 
 
-def _masked_rows(y: Variable) -> Variable | None:
-    """PyTorch finds the rows of attention that are wholly masked by their NaNs, which takes all the weights.
+def _by_masked_rows(y: Variable) -> tuple[Variable, Variable] | None:
+    """Which rows of attention's weights are wholly masked, and the weights with no NaN there.
 
-    The mask says the same, so attention can be fused. A NaN that comes from the data is then kept.
+    PyTorch finds those rows by their NaNs, which keeps attention from being fused and spoils its gradient.
     """
-    if not (y.owner and isinstance(y.owner.op, Softmax) and (scores := y.owner.inputs[0].owner)):
+    if not (y.owner and isinstance(y.owner.op, Softmax) and (total := y.owner.inputs[0].owner)):
         return None
-    if scores.op != scalar.add:
+    if total.op != scalar.add:
         return None
-    term = scores.inputs[0]
+    term, (scores, mask) = total.inputs[0], total.inputs
     while term.owner and term.owner.op in (scalar.mul, scalar.divide):
         term = term.owner.inputs[0]
     if not (term.owner and isinstance(term.owner.op, MatMul)):
         return None
-    return T.all(T.eq(scores.inputs[1], -np.inf), y.owner.op.axis, keepdims=True)
+    rows = T.all(T.eq(mask, -np.inf), y.owner.op.axis, keepdims=True)
+    return rows, y.owner.op(scores + T.switch(rows, like(0, mask), mask))
 
 
 def _truncated(a: Variable, b: Variable) -> Variable:

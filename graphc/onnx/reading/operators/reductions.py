@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 
 import graphc.tensor as T
+from graphc.graph.sizes import less
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Variable
 from graphc.onnx.reading.context import Context, Setting, converts
-from graphc.onnx.reading.facts import fixed_size
 from graphc.onnx.reading.operators.indexing import positions
 from graphc.onnx.reading.operators.shapes import flatten
 from graphc.ops import scalar
-from graphc.ops.constants import constant
 from graphc.ops.elemwise import Cast
 from graphc.ops.half import widened
 from graphc.ops.markers import DisconnectedGrad
 from graphc.ops.reduce import Sum
-from graphc.ops.shape import DimShuffle, alloc, reshape
+from graphc.ops.shape import DimShuffle, reshape
 from graphc.tensor.arguments import axes_of, index_along, one_axis
 
 _REDUCTIONS: dict[str, Callable[..., Variable]] = {
@@ -49,9 +48,10 @@ def reduced(
 ) -> Variable:
     over = axes_of(c.axes(axes) or ([] if noop_with_empty_axes else None), x.ndim)
     x, name = widened(x), c.node.op_type
-    if name in ("ReduceMax", "ReduceMin", "ReduceLogSumExp") and any(c.facts.shape(x)[a] == 0 for a in over):
-        sizes = [fixed_size(1) if axis in over else size for axis, size in enumerate(c.sizes(x))]
-        x = alloc(constant(_extreme(x.dtype, name == "ReduceMin"), dtype=x.dtype), sizes)
+    if name in ("ReduceMax", "ReduceMin", "ReduceLogSumExp"):  # graphc's own refuse an empty axis
+        widths = [(0, int(axis in over and not less(0, size))) for axis, size in enumerate(c.facts.shape(x))]
+        if any(map(any, widths)):
+            x = T.pad(x, widths, constant_values=_extreme(x.dtype, name == "ReduceMin"))
     return _REDUCTIONS[name](x, axis=list(over), keepdims=bool(keepdims))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import graphc.tensor as T
 from graphc.graph.types import FLOATS, upcast
 from graphc.graph.variable import Variable
-from graphc.onnx.errors import UnsupportedError
+from graphc.onnx.errors import FormatError, UnsupportedError
 from graphc.onnx.reading.context import Context, Setting, converts
 from graphc.ops.constants import constant, like
 from graphc.ops.half import widened
@@ -30,7 +30,8 @@ _REACH = {"linear": 1, "cubic": 2}  # in cells, to each side
 
 
 def _real(x: Any) -> Variable:
-    return T.cast(x, "float64")
+    """Runtimes place cells in float32, in which 10 * 0.7 is 7. That decides lengths, and the nearest cell."""
+    return T.cast(x, "float32")
 
 
 def _weight(distance: Variable, mode: str, a: float = -0.75) -> Variable:
@@ -42,11 +43,13 @@ def _weight(distance: Variable, mode: str, a: float = -0.75) -> Variable:
     return T.switch(d <= 1, near, T.switch(d < 2, far, 0))
 
 
-def _sources(how: str, old: Variable, new: Variable, scale: Variable, start: Variable, end: Variable) -> Variable:
+def _sources(
+    how: str, old: Variable, new: Variable, scale: Variable, start: Variable, end: Variable
+) -> Variable:
     """Where in the input each cell of the output lies."""
     cell, exact = _real(T.arange(new)), _real(old) * scale
     centred, last = (cell + 0.5) / scale - 0.5, _real(old - 1)
-    share = cell / T.maximum(new - 1, 1)
+    gaps = _real(T.maximum(new - 1, 1))
     match how:
         case "half_pixel":
             return centred
@@ -55,13 +58,13 @@ def _sources(how: str, old: Variable, new: Variable, scale: Variable, start: Var
         case "pytorch_half_pixel":
             return T.switch(new > 1, centred, 0)
         case "align_corners":
-            return share * last
+            return cell * last / gaps
         case "asymmetric":
             return cell / scale
         case "tf_half_pixel_for_nn":
             return (cell + 0.5) / scale
         case "tf_crop_and_resize":
-            return last * (start + T.switch(new > 1, share, 0.5) * (end - start))
+            return last * (start + T.switch(new > 1, cell / gaps, 0.5) * (end - start))
     raise UnsupportedError(f"graphc does not have the coordinate transformation {how}")
 
 
@@ -70,6 +73,8 @@ def _targets(
 ) -> list[tuple[Variable, Variable]]:
     """Each axis's new length, and its scale."""
     if sizes is None or c.facts.shape(sizes) == (0,):
+        if scales is None:
+            raise FormatError("it has neither scales nor sizes")
         factors = [c.facts.settled(_real(scales[n])) for n in range(len(old))]
         return [(_scaled(c, size, factor), factor) for size, factor in zip(old, factors, strict=True)]
     new = c.entries(sizes)
@@ -81,7 +86,7 @@ def _targets(
 
 
 def _scaled(c: Context, size: Variable, factor: Variable) -> Variable:
-    if (known := c.known(factor)) is None:
+    if (known := c.known(factor)) is None or known % 2**-6:  # the product may be rounded
         return T.cast(_real(size) * factor, "int64")
     return size * int(known) if known % 1 == 0 else ScaledSize(float(known))(size)
 
