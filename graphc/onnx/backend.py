@@ -19,7 +19,7 @@ from graphc.graph.variable import Constant, Variable
 from graphc.onnx.errors import UnsupportedError
 from graphc.onnx.reading.context import NotFixedError
 from graphc.onnx.reading.model import Model, load
-from graphc.settings import config
+from graphc.settings import checked, config
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -73,7 +73,7 @@ class Prepared(base.BackendRep):
 def _device(name: str) -> str:
     if name.upper() == "CPU":
         return "numpy" if config.device == "numpy" else "cpu"
-    return name.lower()
+    return checked("device", name.lower())
 
 
 def supports_device(device: str) -> bool:
