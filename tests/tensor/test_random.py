@@ -41,7 +41,7 @@ def test_counts_are_the_quantiles_of_their_laws(device, rng):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_most_extreme_bits_stay_inside_the_bounds(device, dtype):
     bits, (low, high) = T.vector(dtype="uint64"), (T.constant(x, dtype=dtype) for x in (100, 101))
-    outputs = [sampling.unit(bits, dtype), sampling.uniform(bits, low, high)]
+    outputs = [sampling.unit(bits, dtype), sampling.uniform(bits, low, high, dtype)]
     outputs += [sampling.normal(bits, dtype, truncate) for truncate in (False, True)]
     unit, uniform, normal, cut = graphc.function([bits], outputs, device=device)(np.uint64([0, 2**64 - 1]))
     assert 0 < unit[0] < 1e-9 and 1 - 1e-7 < unit[1] < 1 and np.all((uniform >= 100) & (uniform < 101))
