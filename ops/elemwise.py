@@ -27,6 +27,7 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
     "mul": operator.mul,
     "neg": operator.neg,
     "int_div": lambda a, b: 0 if not sizes.differ(b, 0) and sizes.is_concrete(b) else a // b,
+    "mod": lambda a, b: 0 if not sizes.differ(b, 0) and sizes.is_concrete(b) else a - a // b * b,
     "maximum": sizes.maximum,
     "minimum": sizes.minimum,
 }

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from graphc.compile.function import Function
-from graphc.graph.variable import Variable
 
 
 def export(
@@ -18,7 +17,7 @@ def export(
     *,
     name: str | None = None,
     target: str = "cpu",
-    ranges: Mapping[Variable, Mapping[int, tuple[int, int]]] | None = None,
+    ranges: Mapping[Any, Mapping[int, tuple[int, int]]] | None = None,
 ) -> None:
     """Write `f` as the source of a C library that needs no Python, with its weights and a Makefile.
 

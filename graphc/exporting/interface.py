@@ -77,8 +77,12 @@ class Interface:
         self.stored |= {x: x.get_value() for x in dict.fromkeys([*definition.updated, *read])}
         self.states = list(self.stored)[: len(definition.results) - definition.output_count]
 
-        if not isinstance(arguments, list | tuple):
-            raise GraphTypeError("`arguments` must be a list, with an array or a shape for each input")
+        needed = sum(spec.value is None for spec in given)
+        if not (isinstance(arguments, list | tuple) and needed <= len(arguments) <= len(given)):
+            raise GraphTypeError(
+                "`arguments` must be a list, with an array or a shape for each input, as in "
+                f"`arguments=[(2, 3)]`; the inputs are {self.variables}"
+            )
         signature = Signature(given, "the function to export")
         self.shapes: dict[Variable, list[int | Varies]] = {x: [*v.shape] for x, v in self.stored.items()}
         self._examples = {x: [*value.shape] for x, value in self.stored.items()}
@@ -125,6 +129,8 @@ class Interface:
             raise GraphTypeError(
                 f"`ranges` must have the form {{x: {{axis: (least, most)}}}}, got {ranges!r}"
             )
+        named = {x.name: x for x in self.variables}
+        ranges = {named.get(x, x) if isinstance(x, str) else x: own for x, own in ranges.items()}
         for x in ranges:
             if not any(x is own for own in self.variables):
                 raise GraphTypeError(f"`ranges` names `{x}`, which is no input of the library")

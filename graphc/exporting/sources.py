@@ -55,7 +55,7 @@ def files(
     programs = [served for covering in coverings for served in covering.served]
     read = dict.fromkeys(served.values[n] for served in programs for n in served.program.inputs)
     stored = interface.stored | {x: x.data for x in read if isinstance(x, Constant)}
-    weights = weights_file(name, stored)
+    weights = weights_file(name, stored, f.maker.definition.results)
     slots: dict[Variable, int] = {x: n for n, x in enumerate([*interface.variables, *stored])}
     launched = {bits: _launched(own for own in programs if own.index_bits == bits) for bits in modules}
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from graphc.execute.program_cache import GraphKey
 from graphc.exporting.interface import distinct
 from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Constant, Variable
@@ -21,9 +22,16 @@ class Weights(NamedTuple):
     data: bytes
 
 
-def weights_file(library: str, values: Mapping[Variable, Array]) -> Weights:
-    """A file from another export fits if the name, the tensors' names and types, and the constants agree."""
-    names = distinct("constant" if isinstance(x, Constant) else x.name or "shared" for x in values)
+def weights_file(library: str, values: Mapping[Variable, Array], results: Sequence[Variable]) -> Weights:
+    """A file from another export fits if the name, the tensors' names and types, and the constants agree.
+
+    Where names do not tell the tensors apart, their places in the graph do, so that must agree too.
+    """
+    stems = ["constant" if isinstance(x, Constant) else x.name or "shared" for x in values]
+    names = list(distinct(["__metadata__", *stems]))[1:]
+    own = [x for x in values if not isinstance(x, Constant)]
+    if len({x.name for x in own}) < len(own):
+        library += str(GraphKey(own, results).digest)
     parts, digest = [value.tobytes() for value in values.values()], hashlib.sha256(library.encode())
     tensors, end = {}, 0
     for name, (x, value), part in zip(names, values.items(), parts, strict=True):

@@ -67,7 +67,7 @@ def roll(x: Any, shift: Any, axis: int | None = None) -> Variable:
         return ops.reshape(roll(variable.flatten(), shift, 0), ops.sizes_of(variable))
     axis = one_axis(axis, variable.ndim)
     size = ops.size_of(variable, axis)
-    cut = size - (shift - shift // size * size)  # without %, a fixed shift stays arithmetic on sizes
+    cut = size - shift % size
     return ops.Join(axis)(_part(variable, axis, cut, None), _part(variable, axis, None, cut))
 
 

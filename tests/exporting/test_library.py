@@ -119,6 +119,22 @@ def test_a_missing_short_long_damaged_or_foreign_file_is_an_error(affine, tmp_pa
     fails(BAD_FILE, "not a plain file", affine.call, "save", affine.context, bytes(tmp_path))
 
 
+def test_weights_of_one_name_fit_only_the_same_graph(tmp_path):
+    x, (v, w) = T.fvector("x"), (graphc.shared(np.full(2, n, "float32"), "__metadata__") for n in (1, 2))
+    support.built(graphc.function([x], x * v + T.tanh(x * w)), tmp_path / "a", [(2,)])
+    graphc.export(graphc.function([x], T.tanh(x * w) + x * v), tmp_path / "b", [(2,)])
+    fails(BAD_FILE, "does not hold", Library, tmp_path / "a", "model", tmp_path / "b/model.safetensors")
+
+
+def test_adaptive_pooling_at_sizes_that_a_name_makes_vary(tmp_path, rng):
+    x = T.ftensor3("x")
+    f = graphc.function([x], graphc.nn.AdaptiveAvgPool1d(3)(x))
+    library = support.built(f, tmp_path, [(2, 2, 7)], ranges={"x": {2: (4, 12)}})
+    for length in range(4, 13):
+        value = rng.normal(size=(2, 2, length)).astype("float32")
+        np.testing.assert_allclose(np.squeeze(library(value)), f(value), atol=1e-6)
+
+
 def test_the_program_refuses_a_file_of_another_type(affine):
     for x in (np.ones((2, 3)), np.ones(3, "f"), np.ones((2, 3, 1), "f"), np.ones((3, 2), "f").T):
         done, _ = support.run_main(affine.folder, "affine", [[x]])

@@ -54,7 +54,7 @@ x, y = T.dvectors("x", "y")
     ("options", "error", "text"),
     [
         ({"arguments": [(3,), (4,)]}, graphc.ShapeError, "(?s)add: .*3.*4.*Built at"),
-        ({"arguments": [(3,)]}, TypeError, "is missing argument 1"),
+        ({"arguments": [(3,)]}, TypeError, r"for each input.*the inputs are \[x, y\]"),
         ({"arguments": np.ones((2, 3))}, TypeError, "must be a list"),
         ({"arguments": [(1,), (1,)], "ranges": {x: {0: (0, 9)}}}, ValueError, "2 or more"),
         ({"name": "2 fast"}, ValueError, "C identifier"),

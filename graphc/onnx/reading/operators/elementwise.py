@@ -96,9 +96,7 @@ def divide(c: Context, a: Variable, b: Variable) -> Variable:
 @converts("Mod")
 def remainder(c: Context, a: Variable, b: Variable, *, fmod: int) -> Variable:
     a, b = c.aligned(a, b)
-    if _are_sizes(c, a, b):
-        return a - a // b * b
-    if not fmod:
+    if not fmod or _are_sizes(c, a, b):
         return a % b
     if a.dtype not in FLOATS:
         return a - _truncated(a, b) * b
