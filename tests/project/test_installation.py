@@ -15,7 +15,7 @@ import zipfile
 import pytest
 
 from tests.optional import require
-from tests.support import ROOT
+from tests.support import ROOT, run_python
 
 SCRIPT = """
 import graphc, graphc.cuda_templates, graphc.ops, graphc.tensor as T
@@ -117,7 +117,13 @@ def test_every_import_is_a_base_dependency_or_a_lazy_one_of_an_extra():
         for package, lazy in imports(ast.parse((ROOT / name).read_bytes()))
         if package not in {"graphc", *sys.stdlib_module_names}
     }
-    assert [(p, name) for p, lazy, name in found if p not in (base | optional if lazy else base)] == []
+    for_onnx = base | {"onnx", "google"}  # graphc.onnx is itself imported lazily, and onnx brings protobuf
+    assert [
+        (p, name)
+        for p, lazy, name in found
+        if p not in (for_onnx if name.startswith("graphc/onnx/") else base | optional if lazy else base)
+    ] == []
+    run_python("-c", "import sys, graphc, graphc.cli; assert 'onnx' not in sys.modules")
     assert base <= {package for package, _, _ in found}
 
 
