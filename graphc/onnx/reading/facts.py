@@ -18,10 +18,10 @@ import numpy as np
 import sympy
 
 from graphc.graph.errors import GraphError
-from graphc.graph.evaluate import needs_values, output_shapes, run_node
+from graphc.graph.evaluate import output_shapes, run_node
 from graphc.graph.op import Known
 from graphc.graph.shared import SharedVariable
-from graphc.graph.sizes import Shape, Size, symbol
+from graphc.graph.sizes import Shape, Size, symbol, wrapped
 from graphc.graph.traversal import toposort
 from graphc.graph.types import INTEGERS, Array
 from graphc.graph.variable import Apply, Constant, Variable
@@ -144,8 +144,8 @@ class Facts:
             if (rule := node.op.size_rule(node)) and all(x in self._sizes for x in node.op.reads(node)):
                 self._learn_size(node.out, sympy.sympify(rule(*known)))
             elif self._is_foldable(node):
-                outlines = [self._values.get(x, np.zeros(0)) for x in node.inputs]
-                for x, value in zip(node.outputs, run_node(node, outlines), strict=True):
+                values = [self._values[x] for x in node.inputs]
+                for x, value in zip(node.outputs, run_node(node, values), strict=True):
                     self._know(x, value)
             elif node.out.dtype in _WITH_CELLS and self._count(node.out) <= _MOST_CELLS:
                 self._learn_cells(node.out, np.asarray(self._cells_from(node), object))
@@ -198,11 +198,11 @@ class Facts:
 
     def _is_foldable(self, node: Apply) -> bool:
         is_small = all(self._count(x) <= _MOST_FOLDED for x in node.outputs)
-        return is_small and all(x in self._values for x in (*needs_values(node), *node.inputs))
+        return is_small and all(x in self._values for x in node.inputs)
 
     def _learn_size(self, x: Variable, size: Any) -> None:
         if size.is_Integer:
-            self._know(x, np.array((int(size) + 2**63) % 2**64 - 2**63))
+            self._know(x, np.array(wrapped(int(size))))
         else:
             self._sizes[x], self._cells[x] = size, np.array(x, object)
 
