@@ -155,6 +155,10 @@ class Conv(ConvOp):
 class ConvGradInput(ConvOp):
     """(filters, gradient of the feature maps, *image size) -> gradient of the images."""
 
+    @property
+    def forward_name(self) -> str:
+        return f"ConvTranspose{len(self.geometry.stride)}d"
+
     def infer(self, w: TensorType, g: TensorType, *image: TensorType) -> TensorType:
         return self._type(w, g, (g.broadcastable[0], w.broadcastable[1] and self.geometry.groups == 1))
 

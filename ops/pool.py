@@ -148,6 +148,8 @@ class MaxPool(PoolOp):
 class MaxPoolGrad(PoolOp):
     """(x, its pooled maxima, their gradient) -> x's gradient. Every tied cell gets the whole of it."""
 
+    forward_name = "MaxUnpool"
+
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         return x
 
@@ -214,6 +216,8 @@ class SumPool(_LinearPoolOp):
 
 class SumPoolGrad(_LinearPoolOp):
     """(gradient of the windows, *image size) -> gradient of the image."""
+
+    forward_name = "Upsample"
 
     def shape(self, g: Known, *image: Known) -> Shape:
         shape = (*g.shape[: -self.windows.rank], *(size.number for size in image))

@@ -9,7 +9,7 @@ import os
 import pytest
 
 PACKAGES = {
-    *("torch", "triton", "scipy", "mpi4py", "networkx", "pygraphviz", "playwright", "build"),
+    *("torch", "triton", "scipy", "mpi4py", "pygraphviz", "playwright", "build"),
     *("PIL", "tqdm", "mlxtend", "matplotlib", "huggingface_hub", "keras", "lasagne", "h5py", "yaml"),
     *("onnx", "onnxruntime", "onnxscript", "transformers", "soundfile"),
 }

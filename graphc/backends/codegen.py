@@ -14,11 +14,13 @@ from graphc.backends.hoisting import hoisted, is_prepared_from
 from graphc.backends.printer import Printer, Scope
 from graphc.backends.script import Item, Launch, Repeat
 from graphc.graph.sizes import Size, derived, hint, minimum, wrapped
+from graphc.plan.clock import Tick
 from graphc.plan.expr import Bisect, Buffer, Fold, neutral
 from graphc.plan.kernels import Custom, Kernel, LoopKernel, Prepared, is_empty
 from graphc.plan.loops import Parallelism
 from graphc.plan.problems import Method, Problem
 from graphc.plan.target import Target
+from graphc.runtime.program import TICK
 
 # Marks for what is known only once a kernel has been printed.
 NAME, _PARAMETERS, _NAMES, _ARGUMENTS = (f"\x01{mark}\x01" for mark in range(4))
@@ -88,6 +90,9 @@ class Generator:
         for k in self.joined(list(filterfalse(is_empty, kernels))):
             if isinstance(k, LoopKernel):
                 script += self._loop(k, unchanging)
+            elif isinstance(k, Tick):
+                sizes = [("i64", k.step), ("i64", k.steps)]
+                script.append(Launch(TICK, [k.totals], sizes, 1, written=frozenset([k.totals])))
             elif isinstance(k, Prepared):
                 for launch in self.launches(k.kernel, unchanging):
                     script.append(launch := replace(launch, prepares=True))

@@ -19,6 +19,7 @@ from graphc.runtime.program import (
     LAUNCH,
     NUMBER,
     REPEAT,
+    TICK,
     KernelEntry,
     Output,
     Program,
@@ -75,6 +76,7 @@ def encode(
         in_place=in_place or {},
         carried={inputs[number]: output for number, output in (carried or {}).items()},
         strided=strided,
+        is_timed=bool(writer.grids[TICK]),
     )
 
 
@@ -89,9 +91,10 @@ def _count(script: Sequence[Item]) -> Size:
 class _Writer:
     def __init__(self, linked: Linked, family: Family, stops_at_checks: bool) -> None:
         self._linked, self._stops_at_checks = linked, stops_at_checks
-        self._kernels = {name: number for number, name in enumerate(linked.functions)}
-        self.grids: dict[str, dict[int, None]] = {name: {} for name in linked.functions}
-        self.shared_bytes = dict.fromkeys(linked.functions, 0)
+        names = [*linked.functions, TICK]
+        self._kernels = {name: number for number, name in enumerate(names)}
+        self.grids: dict[str, dict[int, None]] = {name: {} for name in names}
+        self.shared_bytes = dict.fromkeys(names, 0)
         self.externals: dict[tuple[Hashable, tuple[int, ...]], int] = {}
         self.tape = Tape(family)
         self.tape.check_pattern()

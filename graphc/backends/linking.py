@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from graphc.backends.codegen import Generator
@@ -20,7 +20,7 @@ from graphc.plan.inplace import Overwrites
 from graphc.plan.memory import arena_offsets
 from graphc.plan.steps import LoweredStep, StepBuilder
 from graphc.runtime.executable import ALIGNMENT
-from graphc.runtime.program import ARENA, FIRST_INPUT, PREPARED, STATUS, STATUS_BYTES
+from graphc.runtime.program import ARENA, FIRST_INPUT, PREPARED, STATUS, STATUS_BYTES, TICK
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,9 @@ def assemble(
     carried = {copy.buffer for copies in builder.carried.values() for copy in copies}
     prologue += (first := [x for x in items if isinstance(x, Launch) and x.prepares and x.written <= carried])
     items = [item for item in items if not any(item is launch for launch in first)]
-    # Steps that ran as one could not be timed apart.
-    whole = generator.script(builder.clock.start()) + items if builder.clock else generator.arranged(items)
+    whole = generator.arranged(_untimed(items))
+    if builder.clock:  # joined steps could not be timed apart; their kernels only keep the module the same
+        whole = generator.script([builder.clock.start()]) + items
     numbers, status = {x: n for n, x in enumerate(inputs)}, [*checked, *filter(None, [builder.allowed])]
     return Assembly(
         link(
@@ -163,6 +164,14 @@ def assemble(
             if builder.carried.get(x)
         },
     )
+
+
+def _untimed(script: Sequence[Item]) -> list[Item]:
+    return [
+        replace(item, body=_untimed(item.body)) if isinstance(item, Repeat) else item
+        for item in script
+        if not (isinstance(item, Launch) and item.function == TICK)
+    ]
 
 
 def _in_order(

@@ -55,7 +55,7 @@ _RENAMED = {
     "round_half_away_from_zero": "round",
 }
 # In templates/scalar_functions.j2.
-_HELPERS = {"int_div", "mod", "sigmoid", "softplus", "logaddexp", "isinf", "ordinal", "nanoseconds"}
+_HELPERS = {"int_div", "mod", "sigmoid", "softplus", "logaddexp", "isinf", "ordinal"}
 # In templates/special_functions.j2. C converts the arguments and the result of those that have only one form.
 _HELPERS |= {"erfinv", "count_quantile"}
 _IN_FLOAT64 = {"erfcinv", "erfcx", "psi", "zeta", "i0", "i1", "gammainc", "gammaincc"}

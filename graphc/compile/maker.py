@@ -22,7 +22,9 @@ from graphc.graph.errors import DeviceError
 from graphc.graph.shared import SharedVariable
 from graphc.graph.variable import Variable
 from graphc.plan.target import Flags
-from graphc.reports.description import Audience, Description, SizesOf
+from graphc.reports.description import Audience, Description, SizesOf, Written
+from graphc.reports.modules import FORWARD, Modules
+from graphc.reports.promotions import promotions
 from graphc.runtime.cuda.foreign import ForeignArray
 
 
@@ -55,6 +57,19 @@ class Maker:
         outputs = [v.name or f"out{i}" for i, v in enumerate(definition.results[: definition.output_count])]
         states = [*(spec.variable for spec in self.inputs if spec.update is not None), *definition.updated]
         return outputs + [f"new {v.name or f'state{i}'}" for i, v in enumerate(states)]
+
+    @cached_property
+    def _written(self) -> Written:
+        results, updated, count = (
+            self.definition.results,
+            self.definition.updated,
+            self.definition.output_count,
+        )
+        first = len(results) - len(updated)
+        modules = Modules(results[:first], dict(zip(updated, results[first:], strict=True)))
+        # An optimiser widens on purpose, as for the norm that it clips by.
+        promoting = {origin for origin in promotions(results) if modules.of(origin).phase == FORWARD}
+        return Written(self.roles, count, modules, promoting)
 
     @cached_property
     def fgraph(self) -> FunctionGraph:
@@ -94,7 +109,7 @@ class Maker:
         return self._described(lambda stage: stage.latest[:2] if stage.latest else (stage, None), target)
 
     def _described(self, sizes: SizesOf, target: str | None) -> Description:
-        return Description(self.region, sizes, self.roles, self._target(target))
+        return Description(self.region, sizes, self._written, self._target(target))
 
     def _target(self, name: str | None) -> Audience:
         if name is None:

@@ -29,7 +29,7 @@ def warn_of_promotion(outputs: Sequence[Variable]) -> None:
             return
         _reported.add(key)
         if isinstance(cause, Apply):
-            node, why = cause, f"{cause.op.name} gives float64 at {built_at(cause.origin)}"
+            node, why = cause, f"{cause.op_name} gives float64 at {built_at(cause.origin)}"
             remedy = "write a number as np.float32(...), cast a size, or set graphc.config.literals = 'weak'"
         else:
             why, remedy = f"`{cause}` is float64 at {built_at(node.origin)}", "make it float32"

@@ -91,9 +91,9 @@ class Diagnosis:
         for candidate in _with_readers(node, written):
             if found := heirs.get(candidate.origin):
                 number, heir = min(found, key=lambda pair: (pair[1] is not node, pair[1].op != node.op))
-                others = [n.op.name for n in steps[number] if n is not heir and not n.op.is_view]
+                others = [n.op_name for n in steps[number] if n is not heir and not n.op.is_view]
                 text = f"step {number + 1} of {len(steps)}"
-                text += "" if heir.op.name == node.op.name else f", as part of {heir.op.name}"
+                text += "" if heir.op_name == node.op_name else f", as part of {heir.op_name}"
                 return text + (f", fused with {listing(list(dict.fromkeys(others)))}" if others else "")
         number = next((i for i, n in enumerate(written) if n.origin is node.origin), 0)
         return f"node {number + 1} of {len(written)} as written, needed only for its shape"

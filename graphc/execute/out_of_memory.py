@@ -50,7 +50,7 @@ def out_of_memory(failure: DoesNotFit, assembly: Assembly, groups: Sequence[Grou
     described = {}
     for variable, buffer in assembly.buffers.items():
         if variable in steps:
-            what = f"{variable.name or groups[steps[variable] - 1].head.op.name}, from step {steps[variable]}"
+            what = f"{variable.name or groups[steps[variable] - 1].head.op_name}, from step {steps[variable]}"
         else:
             what = (
                 f"{'the shared variable' if isinstance(variable, SharedVariable) else 'the input'} {variable}"
@@ -61,7 +61,7 @@ def out_of_memory(failure: DoesNotFit, assembly: Assembly, groups: Sequence[Grou
     for number, (group, launches) in enumerate(zip(groups, assembly.steps(idle=False), strict=True), 1):
         for buffer in (b for launch in launches for b in launch.buffers):
             described.setdefault(
-                buffer, f"scratch of {group.head.op.name}, step {number}{_built_at(group.head.out)}"
+                buffer, f"scratch of {group.head.op_name}, step {number}{_built_at(group.head.out)}"
             )
     largest = sorted(described, key=lambda buffer: -hint(buffer.nbytes))[:_LISTED]
     outside = sum(

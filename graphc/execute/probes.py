@@ -48,7 +48,7 @@ class Probes:
             outputs = run(values, no_commit if is_checked else lambda outputs: commit(outputs[self.count :]))
             shown, results = outputs[: self.count], outputs[self.count :]
             if self._steps:
-                for step, nanoseconds in zip(self._steps, shown.pop().tolist(), strict=True):
+                for step, nanoseconds in zip(self._steps, shown.pop()[:-1].tolist(), strict=True):
                     timing.current.get().add(step, nanoseconds / 1e9, work[step])
             if is_checked:
                 self._check(dict(zip(leaves, values, strict=True)), shapes, shown, results)

@@ -169,21 +169,21 @@ def _refused(error: GraphError, family: _Marking, free: Sequence[int | Varies], 
     cause = texts[0] + "".join(f"{size.value}{text}" for size, text in zip(shown, texts[1:], strict=True))
     node = error.node
     assert node
-    plain = type(error)(table(f"{node.op.name}: {cause}.", origin_rows(node.origin)))
+    plain = type(error)(table(f"{node.op_name}: {cause}.", origin_rows(node.origin)))
     return Refused(free, code, _about(node, MARK.join(texts)), registers, plain)
 
 
 def _bound_in_python(planner: Planner) -> GraphError:
     nodes = planner.analysis.nodes
     if node := next((node for node in nodes if isinstance(node.op, Templated)), None):
-        return refusal(node, f"the shape rule of {node.op.name} needs Python at sizes that vary")
+        return refusal(node, f"the shape rule of {node.op_name} needs Python at sizes that vary")
     return GraphError("The function cannot be exported: a product of its sizes does not fit in 64 bits.")
 
 
 def _about(node: Apply, cause: str) -> str:
     frames = node.origin.frames
     line = f" ({os.path.basename(frames[0].file)}:{frames[0].line})" if frames else ""
-    return f"{node.op.name}: {cause}{line}"
+    return f"{node.op_name}: {cause}{line}"
 
 
 def _failure(head: Apply, planner: Planner) -> str:

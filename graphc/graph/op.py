@@ -53,7 +53,7 @@ class Known:
 
     def __str__(self) -> str:
         text, owner = repr(self.variable), self.variable.owner
-        return f"the output of {owner.op.name}" if owner and text == f"{owner.op.name}.out" else f"`{text}`"
+        return f"the output of {owner.op_name}" if owner and text == f"{owner.op_name}.out" else f"`{text}`"
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
@@ -164,6 +164,11 @@ class Op:
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def forward_name(self) -> str:
+        """An op that was made for a gradient may also be a layer, which users know by another name."""
+        return self.name
 
     def __str__(self) -> str:
         settings = shown_fields(self)

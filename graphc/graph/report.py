@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc.graph.errors import GraphError
 from graphc.graph.origin import Frame, Origin
+from graphc.graph.scopes import FUNCTION
 from graphc.graph.shared import SharedVariable
 from graphc.graph.types import Array
 from graphc.graph.variable import Apply, Constant, Variable
@@ -90,7 +91,9 @@ def node_report(error: GraphError, node: Apply, position: str, inputs: Sequence[
         if facts.values is not None:
             text += "  values " + " ".join(np.array2string(facts.values, precision=4, separator=", ").split())
         rows.append((f"Input {index}", text))
+    if inner := [scope for scope in node.origin.path[1:] if scope.kind != FUNCTION]:
+        rows.append(("Module", f"{'.'.join(scope.name for scope in inner)} of {node.origin.path[0].name}"))
     rows += origin_rows(node.origin)
     if error.hint:
         rows.append(("Hint", error.hint))
-    return "\n".join(filter(None, [table(f"{node.op.name}: {error.cause}.", rows), error.details]))
+    return "\n".join(filter(None, [table(f"{node.op_name}: {error.cause}.", rows), error.details]))

@@ -42,7 +42,7 @@ def attach(node: Apply) -> None:
         if (value := _own(x)) is not None and not isinstance(x, Constant | SharedVariable):
             known[x] = value
         elif value is None and not x.owner:
-            message = f"`{x}`, which {node.op.name} needs, has no test value; set its tag.test_value"
+            message = f"`{x}`, which {node.op_name} needs, has no test value; set its tag.test_value"
             if config.compute_test_value == "raise":
                 raise ValueError(message)
             if config.compute_test_value == "warn":

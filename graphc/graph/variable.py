@@ -52,7 +52,7 @@ class Variable(Operators):
         if self.owner and self.owner.op.is_view and self.owner.inputs[0].name:
             return f"{self.owner.op.name}({self.owner.inputs[0].name})"
         if self.owner:
-            return f"{self.owner.op.name}.{self.index}" if self.index else f"{self.owner.op.name}.out"
+            return f"{self.owner.op_name}.{self.index}" if self.index else f"{self.owner.op_name}.out"
         return f"<{self.type}>"
 
 
@@ -108,6 +108,16 @@ class Apply:
     def out(self) -> Variable:
         return self.outputs[0]
 
+    @property
+    def op_name(self) -> str:
+        """What reports call its op."""
+        return self.op.name if self.origin.gradient else self.op.forward_name
+
+    @property
+    def op_label(self) -> str:
+        """What reports call its op, with the settings."""
+        return str(self.op).replace(self.op.name, self.op_name, 1)
+
     def with_inputs(self, inputs: Sequence[Variable]) -> Apply:
         """This node on other inputs of the same types; itself if they are the same."""
         if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
@@ -124,4 +134,4 @@ class Apply:
         _, self.op, self.inputs, self.outputs, self.origin = state
 
     def __repr__(self) -> str:
-        return f"{self.op}({', '.join(map(repr, self.inputs))})"
+        return f"{self.op_label}({', '.join(map(repr, self.inputs))})"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from graphc.graph.origin import Origin
 from graphc.graph.report import origin_rows
@@ -11,20 +10,21 @@ from graphc.graph.sizes import concrete, is_concrete
 from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Variable
 from graphc.inspect.diagram import Box, Diagram
+from graphc.inspect.drawing import Json
 from graphc.inspect.lineage import Lineage
 from graphc.inspect.subjects import typed
 from graphc.plan.index import strides
 from graphc.reports.description import Part, tensors_read
-from graphc.reports.profile import StepTime
+from graphc.reports.times import Times
 
-Json = dict[str, Any]
 _ABSORBED = "No node of its own is left. Its counterpart is the nearest one that takes its value."
 
 
 class Details:
-    def __init__(self, parts: Mapping[str, Part], lineage: Lineage, times: Mapping[str, StepTime]) -> None:
-        self._parts, self._lineage, self._times = parts, lineage, times
-        self.sources: dict[str, int] = {}  # repeated layers share theirs
+    def __init__(self, parts: Mapping[str, Part], lineage: Lineage, times: Times | None) -> None:
+        self._parts, self._lineage = parts, lineage
+        self._times = {time.number: time for time in (times.steps() if times else ()) if time.seconds}
+        self.sources: dict[str, int] = {}  # counted from 1; repeated layers share theirs
 
     def of(self, box: Box, row: Apply | None, diagram: Diagram) -> Json:
         """For a box, or for a row in it."""
@@ -37,7 +37,7 @@ class Details:
         name, absorbed = box.name or node.out.name, box in self._lineage.absorbed
         heirs = [heir for _, heir in self._lineage.heirs[box]] if absorbed else []
         return {
-            "title": f"{name} = {node.op}" if name else str(node.op),
+            "title": f"{name} = {node.op_label}" if name else node.op_label,
             "note": _ABSORBED if absorbed else "",
             "lines": origin_rows(node.origin),
             "tensors": _tensors("in", node.op.reads(node), diagram, part)
@@ -51,15 +51,14 @@ class Details:
         time = self._times.get(step.number)
         return {
             "title": f"Step {step.number}: {step.title}",
-            "isStep": True,
             "lines": origin_rows(part.origin),
             "tensors": _tensors("in", tensors_read(group), diagram, part)
             + _tensors("out", group.writes, diagram, part),
             "rules": self._rules(box.nodes),
             "method": step.method,
             "reasons": step.reasons,
-            "source": self.sources.setdefault(step.source, len(self.sources)) if step.source else None,
-            "time": time and vars(time),
+            "source": self.sources.setdefault(step.source, len(self.sources) + 1) if step.source else None,
+            "time": time and {name: getattr(time, name) for name in ("seconds", "share", "flops", "bytes")},
         }
 
     def _rules(self, nodes: Iterable[Apply]) -> list[str]:

@@ -30,7 +30,7 @@ def _quoted(lines: Sequence[str]) -> str:
 def _lines(box: Box) -> list[str]:
     if not box.step:
         return [box.title]
-    return [f"step {box.step.number}", *(str(node.op) for node in box.rows)]
+    return [f"step {box.step.number}", *(node.op_label for node in box.rows), *box.more]
 
 
 def to_dot(obj: Any) -> str:
@@ -42,7 +42,7 @@ def to_dot(obj: Any) -> str:
         f'fillcolor="{_FILLS[box.kind]}"]'
         for box in diagram.boxes
     ]
-    edges = [f"{ids[a]} -> {ids[b]} [label={_quoted([diagram.label(x)])}]" for a, b, x in diagram.edges]
+    edges = [f"{ids[a]} -> {ids[b]} [label={_quoted([diagram.label(x)])}]" for a, b, x, _ in diagram.edges]
     styles = [
         'node [shape=box, style="rounded,filled", fontname=Helvetica]',
         "edge [fontname=Helvetica, fontsize=10]",
@@ -88,17 +88,14 @@ def to_networkx(obj: Any) -> Any:
 
     A node has `kind`, `label`, `ops` and `line`; an edge has `type`, and `variable` unless it closes a loop.
     """
-    try:
-        import networkx
-    except ImportError:
-        raise ImportError("to_networkx needs networkx: pip install networkx") from None
+    import networkx
+
     diagram, graph = _diagram(obj, "to_networkx"), networkx.MultiDiGraph()
     ids = {box: number for number, box in enumerate(diagram.boxes)}
     for box, number in ids.items():
-        graph.add_node(
-            number, kind=box.kind, label=box.title, ops=" ".join(n.op.name for n in box.nodes), line=box.line
-        )
-    for a, b, x in diagram.edges:
+        ops = " ".join(node.op.name for node in box.nodes)
+        graph.add_node(number, kind=box.kind, label=box.title, ops=ops, line=box.line)
+    for a, b, x, _ in diagram.edges:
         if x is None:
             graph.add_edge(ids[a], ids[b], type="")
         else:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 Point = tuple[float, float]
 Pair = tuple[int, int]
 _POINTS_PER_INCH = 72
 _THOROUGH = 500  # boxes, beyond which `dot` is told to try less hard
-_ROOM = '<table border="0" cellpadding="0" cellspacing="0"><tr><td width="{}" height="12"></td></tr></table>'
+_ROOM = '<table border="0" cellpadding="0" cellspacing="0"><tr><td width="{}" height="10"></td></tr></table>'
 # Longer edges would make a training step wide, and slow to lay out.
 _MOST_ROWS_CROSSED = 14
 
@@ -32,29 +33,45 @@ def graphviz(source: str) -> Any:
     return pygraphviz.AGraph(string=source)
 
 
-def place(sizes: Sequence[Point], edges: Mapping[Pair, int], main: Container[Pair]) -> Placement:
-    """Boxes are numbered so that edges run forwards. Each edge has a label of the given width.
+class Link(NamedTuple):
+    label: float  # its width
+    is_main: bool = False  # it is kept straight, where that can be done
 
-    The `main` ones are kept straight, where that can be done.
-    """
+
+def place(
+    sizes: Sequence[Point],
+    edges: Mapping[Pair, Link],
+    first: Sequence[int],
+    below: Sequence[int],
+    last: Sequence[int],
+) -> Placement:
+    """`first` and `last` get rows of their own. Those in `below` stand in a column under the others."""
     if not sizes:
         return Placement((0, 0), [], {})
     rows = _rows(len(sizes), list(edges))
-    near = [(a, b) for a, b in edges if rows[b] - rows[a] <= _MOST_ROWS_CROSSED]
-    effort = max(0.4, (_THOROUGH / len(sizes)) ** 2)
+    near = {(a, b): link for (a, b), link in edges.items() if abs(rows[b] - rows[a]) <= _MOST_ROWS_CROSSED}
+    lowest = sorted(set(range(len(sizes))).difference(first, below, last), key=lambda n: (rows[n], n))[-1:]
+    near = dict.fromkeys(pairwise([*lowest, *below]), Link(1, True)) | near
+    effort = min(100, max(0.4, (_THOROUGH / len(sizes)) ** 2))
     lines = [
-        f"graph [ranksep=0.12, nodesep=0.22, nslimit={effort:.2f}, mclimit={min(1, effort):.2f}]",
+        f"graph [ranksep=0.08, nodesep=0.2, nslimit={effort:.2f}, mclimit={min(1, effort):.2f}]",
         'node [shape=box, fixedsize=true, label=""]; edge [arrowhead=none]',
         *(
             f"{n} [width={w / _POINTS_PER_INCH:.3f}, height={h / _POINTS_PER_INCH:.3f}]"
             for n, (w, h) in enumerate(sizes)
         ),
         *(
-            f"{a} -> {b} [label=<{_ROOM.format(edges[a, b])}>, weight={8 if (a, b) in main else 1}]"
-            for a, b in near
+            f"{a} -> {b} [label=<{_ROOM.format(round(label))}>, weight={8 if is_main else 1}]"
+            for (a, b), (label, is_main) in near.items()
         ),
+        *(f"{{rank={rank}; {' '.join(map(str, own))}}}" for rank, own in (("source", first), ("sink", last))),
     ]
-    graph = graphviz("digraph {" + ";".join(lines) + "}")
+    return _laid_out("digraph {" + ";".join(lines) + "}", len(sizes), tuple(near))
+
+
+@lru_cache(256)  # a model repeats its layers
+def _laid_out(source: str, count: int, near: Sequence[Pair]) -> Placement:
+    graph = graphviz(source)
     graph.layout("dot")
     *_, width, height = map(float, graph.graph_attr["bb"].split(","))
 
@@ -66,16 +83,19 @@ def place(sizes: Sequence[Point], edges: Mapping[Pair, int], main: Container[Pai
         curve = list(map(point, edge.attr["pos"].split()))
         return EdgeRoute(curve, point(edge.attr["lp"]) if edge.attr["lp"] else curve[0])
 
-    centres = [point(graph.get_node(n).attr["pos"]) for n in range(len(sizes))]
+    centres = [point(graph.get_node(n).attr["pos"]) for n in range(count)]
     return Placement((width, height), centres, {pair: route(graph.get_edge(*pair)) for pair in near})
 
 
 def _rows(count: int, edges: Sequence[Pair]) -> list[int]:
     """About where `dot` will put each box: a result as early as it can, any other just above its reader."""
-    rows, readers = [0] * count, defaultdict(list)
-    for a, b in sorted(edges):
-        rows[b] = max(rows[b], rows[a] + 1)
-        readers[a].append(b)
-    for a in sorted(readers, reverse=True):
-        rows[a] = min(rows[b] for b in readers[a]) - 1
-    return rows
+    import networkx
+
+    graph = networkx.DiGraph(edges)
+    graph.add_nodes_from(range(count))
+    acyclic = networkx.condensation(graph)  # a module that is called twice can make a cycle
+    generations = list(networkx.topological_generations(acyclic))
+    rows = {n: row for row, generation in enumerate(generations) for n in generation}
+    for n in (n for generation in reversed(generations) for n in generation if acyclic[n]):
+        rows[n] = min(rows[reader] for reader in acyclic[n]) - 1
+    return [rows[acyclic.graph["mapping"][n]] for n in range(count)]

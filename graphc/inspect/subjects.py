@@ -68,6 +68,11 @@ def symbolic_shapes(outputs: Sequence[Variable], name: Callable[[Variable], str]
     return shapes
 
 
+def can_infer(node: Apply, shapes: Shapes) -> bool:
+    """Whether all is known that its shape rule looks at."""
+    return all(x in shapes.of for x in node.inputs) and all(x in shapes.sizes for x in node.op.sized_by(node))
+
+
 def kind_of(leaf: Variable) -> str:
     return "shared" if isinstance(leaf, SharedVariable) else "input"
 

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphc.graph import origin
 from graphc.graph.habits import OF_MODULES, ByName, explain_missing
+from graphc.graph.scopes import Path, Scope, serials
 from graphc.graph.shared import SharedVariable, adopt
 from graphc.graph.state import assign, is_foreign_count, named
 from graphc.graph.types import Array, TensorType, numpy_dtype
@@ -22,6 +24,10 @@ from graphc.tensor.random.base import Streams
 Observer = Callable[["Module", tuple[Any, ...], Any], None]  # of a module, its arguments and its result
 
 _calling: ContextVar[Module | None] = ContextVar("calling", default=None)  # the innermost
+_held_at: ContextVar[Mapping[int, Path]] = ContextVar(
+    "paths"
+)  # of the modules in the outermost, by their ids
+_serials: WeakKeyDictionary[SharedVariable, int] = WeakKeyDictionary()
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
@@ -71,15 +77,16 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if _calling.get() is None:
-            for name, variable in self.state().items():
-                variable.name = name  # so that plans and errors say which layer's `weight` they mean
-        token = _calling.set(self)
+        paths = _held_at.get(None) or _entered(self)
+        # One that the outermost module does not hold, such as a loss made in `forward`, goes by its class.
+        path = paths.get(id(self)) or (*origin.module_path(), _own_scope(self))
+        calling, known = _calling.set(self), _held_at.set(paths)
         try:
-            with origin.within(self.built_at):
+            with origin.within(self.built_at, path):
                 result = self.forward(*inputs, **options)
         finally:
-            _calling.reset(token)
+            _calling.reset(calling)
+            _held_at.reset(known)
         if observer := _observer.get():
             observer(self, inputs, result)
         return result
@@ -182,6 +189,27 @@ class Module:
 
 
 explain_missing(Module, "a module", OF_MODULES)
+
+
+def _entered(root: Module) -> dict[int, Path]:
+    """The outermost module names all that it holds, so that reports say which layer they mean."""
+    for name, variable in root.state().items():
+        variable.name = name
+    by_name: dict[str, Path] = {"": (_own_scope(root),)}
+    for name, module in (modules := root.named_modules()).items():
+        outer, between = name, list[Scope]()  # a plain list or dict may stand between two modules
+        while outer not in by_name:
+            outer, _, own = outer.rpartition(".")
+            between.insert(0, Scope(own, "" if between else type(module).__name__))
+        by_name[name] = (*by_name[outer], *between)
+    return {id(module): by_name[name] for name, module in modules.items()}
+
+
+def _own_scope(module: Module) -> Scope:
+    """Its state stands for it, since a graph keeps that alive and not the module."""
+    first, serial = next(iter(module.state().values()), None), next(serials)
+    name = type(module).__name__
+    return Scope(name, name, serial if first is None else _serials.setdefault(first, serial))
 
 
 def current_streams() -> MRG_RandomStreams:

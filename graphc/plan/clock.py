@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
-from graphc.plan.expr import Buffer, Call, Expr, Load, Span, Store, integer
-from graphc.plan.index import Axis, Index
-from graphc.plan.kernels import Map
-from graphc.plan.loops import once
+from graphc.plan.expr import Buffer
+from graphc.plan.kernels import Native
 
 
-def _now() -> Expr:
-    return Call("int64", "nanoseconds", [integer(0)])
+@dataclass(frozen=True)
+class Tick(Native):
+    """Adds the nanoseconds since the last tick to `totals[step]`. One past the last step, it clears them all.
+
+    Its code is the runtime's, so a plan compiles to the same module whether it is timed or not.
+    """
+
+    totals: Buffer  # and after them, the time of the last tick
+    step: int
+    steps: int
 
 
 class Clock:
     def __init__(self, steps: Iterable[Hashable]) -> None:
         self._slots = {step: slot for slot, step in enumerate(steps)}
-        self.totals = Buffer("int64", len(self._slots))  # in nanoseconds
-        self._last = Buffer("int64", 1)
+        self.totals = Buffer("int64", len(self._slots) + 1)
 
-    def start(self) -> list[Map]:
-        slot = Axis("i", self.totals.count)
-        zeros = Map(Span((), slot), [Store(self.totals, slot.index, integer(0))])
-        return [zeros, once(Store(self._last, Index(), _now()))]
+    def start(self) -> Tick:
+        return Tick(self.totals, len(self._slots), len(self._slots))
 
-    def tick(self, step: Hashable) -> Map:
-        """Adds the time since the last tick to a step's total. A step in a loop has many."""
-        now, slot = _now(), Index(offset=self._slots[step])
-        total = Load("int64", self.totals, slot) + (now - Load("int64", self._last, Index()))
-        return once(Store(self.totals, slot, total), Store(self._last, Index(), now))
+    def tick(self, step: Hashable) -> Tick:
+        """A step in a loop has many."""
+        return Tick(self.totals, self._slots[step], len(self._slots))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from graphc.backends.codegen import Generator
-from graphc.backends.linking import Assembly, Linked
+from graphc.backends.linking import Assembly
 from graphc.backends.script import launches_of_a_call
 from graphc.execute.planner import Planned
 from graphc.execute.region import BranchStep, DeferStep, HostStep, LoopStep, Region, TemplateStep
@@ -18,17 +18,19 @@ from graphc.graph.origin import Origin
 from graphc.graph.report import Names, built_at
 from graphc.graph.shapes import Shapes
 from graphc.graph.shared import SharedVariable
-from graphc.graph.sizes import Varying, hint
+from graphc.graph.sizes import Varying, hint, product
+from graphc.graph.types import itemsize
 from graphc.graph.variable import Apply, Constant, Variable
 from graphc.ops.branch import Branch, Defer, Force
 from graphc.ops.checks import Fetch, Show
 from graphc.ops.python import Performed
 from graphc.ops.scan import Scan
 from graphc.plan.cost import costliest
-from graphc.plan.expr import Buffer
 from graphc.plan.groups import Group
+from graphc.plan.inplace import sources
 from graphc.plan.layout import Layout
 from graphc.plan.schedule import Schedule
+from graphc.reports.modules import Modules, Place
 from graphc.reports.plan import Plan, Step
 
 # The segment that runs in a stage's place, and its free sizes; None if only running tells.
@@ -46,6 +48,15 @@ class Audience:
     model: str = ""
 
 
+class Written(NamedTuple):
+    """What is known of a function from its graph as written."""
+
+    roles: Sequence[str]  # a name for each result: "out0", or "new w"
+    outputs: int  # how many of those are no updates
+    modules: Modules
+    promotions: Collection[Origin]
+
+
 class Part(NamedTuple):
     """What is behind a step."""
 
@@ -53,44 +64,42 @@ class Part(NamedTuple):
     group: Group | None = None
     layout: Layout | None = None
     origin: Origin | None = None
-
-
-class ArenaSpan(NamedTuple):
-    """A buffer in an arena, from one step to another."""
-
-    name: str
-    offset: int
-    nbytes: int
-    first: str
-    last: str
+    place: Place = Place()
+    promotes: bool = False
 
 
 class Description:
-    def __init__(self, region: Region, sizes: SizesOf, roles: Sequence[str], target: Audience) -> None:
-        """`roles` names each result: "out0", or "new w"."""
-        self.shapes = Shapes()
+    def __init__(self, region: Region, sizes: SizesOf, written: Written, target: Audience) -> None:
+        self.modules, self.promotions, self.shapes = written.modules, written.promotions, Shapes()
         self._stored_as: dict[Variable, str] = {}  # where that is not its dtype
         self.parts: dict[str, Part] = {}  # by the number of the step
-        self.blocks: list[ArenaSpan] = []
+        self.assemblies: list[tuple[Assembly, dict[str, Group]]] = []  # each with its steps, by number
+        self.passed: list[Variable] = []  # from one stage to another, outside any arena
         self.regions: list[Region] = []
         self.aliases: dict[Variable, Variable] = {}  # from a leaf of a stage to what it stands for
-        self.arguments: dict[Variable, Variable] = {}  # from a body's parameter to what it is given
+        self.arguments: dict[Variable, list[Variable]] = {}  # from a body's parameter to what it is made of
         self.device = target.name + (f" ({target.model})" if target.model else "")
         self._sizes, self._target = sizes, target
-        self._names = Names(dict(zip(sizes(region.segments[-1])[0].planner.outputs, roles, strict=True)))
-        self._programs: list[Linked] = []
+        results = sizes(region.segments[-1])[0].planner.outputs
+        self.outputs, self._names = (
+            results[: written.outputs],
+            Names(dict(zip(results, written.roles, strict=True))),
+        )
         self._writer: dict[Variable, str] = {}
         self._counts: Counter[str] = Counter()
         self._unplanned = False
         steps = self._region(region, "")
         later = "steps with sizes of ? are planned when a call reaches them" * self._unplanned
-        launches = [pair for program in self._programs for pair in launches_of_a_call(program.script)]
+        programs = [assembly.linked for assembly, _ in self.assemblies]
+        # What a branch gives is what its side made.
+        passed = (x for x in self.passed if not (x.owner and isinstance(x.owner.op, Branch)))
+        launches = [pair for program in programs for pair in launches_of_a_call(program.script)]
         self.plan = Plan(
             target.name,
             tuple(self.typed(leaf) for leaf in region.leaves if not isinstance(leaf, SharedVariable)),
             steps,
-            "\n".join(program.source for program in self._programs),
-            sum(hint(program.arena_bytes) for program in self._programs),
+            "\n".join(program.source for program in programs),
+            sum(hint(program.arena_bytes) for program in programs) + sum(map(self.nbytes, passed)),
             "; ".join(filter(None, [target.note, later])),
             sum(times for _, times in launches),
             sum(times * hint(buffer.nbytes) for launch, times in launches for buffer in set(launch.buffers)),
@@ -114,6 +123,10 @@ class Description:
             " channels-last" if moved else ""
         )
 
+    def nbytes(self, x: Variable) -> int:
+        """0 if its shape is not known."""
+        return hint(product(self.shapes.of.get(x, (0,)))) * itemsize(x.dtype)
+
     def _next(self, prefix: str) -> str:
         self._counts[prefix] += 1
         return f"{prefix}{self._counts[prefix]}"
@@ -129,6 +142,13 @@ class Description:
             steps += (
                 self._segment(stage, prefix) if isinstance(stage, Segment) else [self._on_host(stage, prefix)]
             )
+        for stage in region.stages if prefix else region.stages[:-1]:
+            if isinstance(stage, Segment):
+                self.passed += self._sizes(stage)[0].planner.outputs
+                continue
+            self.passed += stage.node.outputs
+            for x, leaf in zip(stage.node.outputs, stage.products, strict=True):
+                self.shapes.of.update({x: self.shapes.of[leaf]} if leaf in self.shapes.of else {})
         return tuple(steps)
 
     def _segment(self, stage: Segment, prefix: str) -> list[Step]:
@@ -141,13 +161,17 @@ class Description:
         self._learn(shapes or Shapes())
         if not self._target.make:
             why = self._target.note or "the function's device is numpy"
-            return [self._node(f"{node.op} on NumPy", node, prefix, why) for node in planner.evaluator.nodes]
+            return [
+                self._node(f"{node.op_label} on NumPy", node, prefix, why) for node in planner.evaluator.nodes
+            ]
         steps = self._groups(planner.schedule, None, prefix)
         if sizes is None:
             return steps
         assembly = self._target.make(partial(planner.planned, pattern, sizes)).assembly
-        self._programs.append(program := assembly.linked)
-        self._note_blocks(assembly, dict(zip((step.number for step in steps), planner.groups, strict=True)))
+        program = assembly.linked
+        self.assemblies.append(
+            (assembly, dict(zip((step.number for step in steps), planner.groups, strict=True)))
+        )
         return [
             replace(
                 step,
@@ -160,26 +184,14 @@ class Description:
             for step, launches in zip(steps, assembly.steps(idle=False), strict=True)
         ]
 
-    def _note_blocks(self, assembly: Assembly, groups: Mapping[str, Group]) -> None:
-        names = {buffer: x for x, buffer in assembly.buffers.items()}
-        users: dict[Buffer, list[str]] = {}
-        for (number, group), launches in zip(groups.items(), assembly.steps(idle=False), strict=True):
-            tensors = [assembly.buffers[x] for x in (*group.reads, *group.writes) if x in assembly.buffers]
-            for buffer in (*tensors, *(b for launch in launches for b in launch.buffers)):
-                users.setdefault(buffer, []).append(number)
-        for buffer, numbers in users.items():
-            if assembly.in_arena(buffer) and (nbytes := hint(assembly.linked.lengths[buffer])):
-                name = self.typed(names[buffer]) if buffer in names else "scratch"
-                offset = hint(assembly.linked.addresses[buffer][1])
-                self.blocks.append(ArenaSpan(name, offset, nbytes, numbers[0], numbers[-1]))
-
     def _groups(self, schedule: Schedule, loop: Apply | None, prefix: str) -> list[Step]:
         steps = []
         self._stored_as |= {x: schedule.stored_dtype(x) for x in schedule.halves}
         for group in schedule.groups:
             step = self._step(group, (loop, group), schedule.layout, prefix)
             if isinstance(group.head.op, Scan):
-                self.arguments.update(zip(group.head.op.parameters, group.head.inputs[1:], strict=True))
+                for parameter, x in zip(group.head.op.parameters, group.head.inputs[1:], strict=True):
+                    self.arguments[parameter] = [*filter(sources(group, [x]).__contains__, group.reads)]
                 body = schedule.body(group.head)
                 if group.head.out in self.shapes.of:
                     self._learn(body.shapes(group.head, self.shapes))
@@ -192,7 +204,7 @@ class Description:
         self.aliases.update(zip(stage.products, node.outputs, strict=True))
         step = self._node(f"{node.op} on NumPy", node, prefix, _why_on_host(node))
         inside = f"{step.number}."
-        self.arguments.update(zip(stage.parameters[::-1], node.inputs[::-1], strict=False))
+        self.arguments |= {p: [x] for p, x in zip(stage.parameters[::-1], node.inputs[::-1], strict=False)}
         if isinstance(stage, BranchStep):
             sides = (self._side(title, stage.side(title == "then"), inside) for title in ("then", "else"))
             return replace(step, title="IfElse, decided on the host", body=tuple(sides))
@@ -222,7 +234,10 @@ class Description:
 
     def _step(self, group: Group, key: Hashable, layout: Layout | None, prefix: str) -> Step:
         number, origin = self._next(prefix), costliest(group).origin
-        self.parts[number] = Part(key, group, layout, origin)
+        place = self.modules.of(origin)
+        self.parts[number] = Part(
+            key, group, layout, origin, place, any(node.origin in self.promotions for node in group.nodes)
+        )
         self._writer.update(dict.fromkeys(group.writes, number))
         return Step(
             number,
@@ -235,6 +250,7 @@ class Description:
                 f"not fused with step {self._writer[x]}, which makes {self.name(x)}: {why.value}"
                 for x, why in group.apart.items()
             ),
+            module=place.path,
         )
 
 
@@ -248,9 +264,9 @@ def title(group: Group) -> str:
     head = group.head
     shown = [node for node in group.nodes if not node.op.is_view] or [head]
     counts = Counter(
-        str(node.op) if node is head or "Pool" in node.op.name else node.op.name for node in shown
+        node.op_label if node is head or "Pool" in node.op_name else node.op_name for node in shown
     )
-    first = sorted(counts, key=lambda text: text != str(head.op) or str(head.op).islower())
+    first = sorted(counts, key=lambda text: text != head.op_label or head.op_label.islower())
     return " + ".join(text if counts[text] == 1 else f"{text} x{counts[text]}" for text in first)
 
 

@@ -27,6 +27,7 @@ class Step:
     body: tuple[Step, ...] = ()
     method: str = ""
     reasons: tuple[str, ...] = ()
+    module: str = ""  # such as "layer4.1.conv2": that of its costliest op
 
     def walk(self) -> Iterator[Step]:
         """Itself, then all the steps inside it."""
@@ -37,7 +38,8 @@ class Step:
     def _lines(self, reasons: bool) -> Iterator[str]:
         indent = "    " * self.number.count(".")
         title = f"{self.title}, by {self.method}" if self.method else self.title
-        yield f"{indent}{self.number:>4}  {title}" + (f"    [{self.built_at}]" if self.built_at else "")
+        where = ", ".join(filter(None, [self.module, self.built_at]))
+        yield f"{indent}{self.number:>4}  {title}" + f"    [{where}]" * bool(where)
         if self.writes:
             yield f"{indent}        {', '.join(self.reads) or 'nothing'} -> {', '.join(self.writes)}"
         yield from (f"{indent}        - {reason}" for reason in self.reasons if reasons)
@@ -52,6 +54,7 @@ def _bytes(count: int) -> str:
 class Plan:
     """What a call with given shapes runs. `source` has a module for cc or nvcc per native segment.
 
+    `arena_bytes` is the memory of its intermediates, with those that pass from one segment to another.
     `launches` counts those of one call, with loops written out. `traffic` is the bytes that they read and
     write, each buffer once per launch. `advice` says how a setting could make it quicker.
     """

@@ -15,7 +15,7 @@ DONE, INTERRUPTED, CHECK_FAILED, DRIVER_FAILED, GRID_TOO_LARGE, EXTERNAL_FAILED 
 DETAIL = 2**8  # an outcome is one of those, plus this times a number
 
 FOLDER = Path(__file__).with_name("c")
-_FILES = ("runtime.h", "script.h", "pool.h", "bind.c", "pool.c", "cpu.c", "cuda.c", "python.c")
+_FILES = ("runtime.h", "script.h", "pool.h", "bind.c", "pool.c", "cpu.c", "cuda.c", "clock.c", "python.c")
 _FROM_PYTHON = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyList_GetItem")
 _FROM_PYTHON += ("PyIter_Next", "Py_DecRef")  # type: ignore[assignment]
 # The data pointer is the first field of NumPy's array object. Every compiled extension relies on that.

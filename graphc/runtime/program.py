@@ -15,6 +15,7 @@ from graphc.runtime.library import library
 ARENA, STATUS, PREPARED, FIRST_INPUT = range(4)
 STATUS_BYTES = 4
 END, LAUNCH, EXTERNAL, BANDED, REPEAT, CHECK = range(6)  # the records of c/script.h
+TICK = "graphc_tick"  # the profiler's kernel, which is in c/clock.c and c/clock.cu
 NUMBER = -1  # in place of a base: the argument is a size, not an address
 
 
@@ -56,6 +57,7 @@ class Program:
     strided: Sequence[
         int
     ] = ()  # the inputs that are read as they lie. Their strides count as further inputs.
+    is_timed: bool = False  # it launches TICK, which counts as the kernel after its own
 
     def bind(self, sizes: Sequence[int]) -> array[int] | None:
         """The registers for a call with these free sizes, if the Program serves it."""

@@ -106,7 +106,7 @@ def run_loop(
     recurrences = [_Recurrence.of(spec, number) for number, spec in enumerate(_listed(outputs_info))]
     earlier = [x for recurrence in recurrences if recurrence for x in recurrence.earlier()]
 
-    with origin.recording() as in_step:
+    with origin.in_step() as in_step:
         outputs, updates, loop.stop = _returned(fn(*loop.sequences, *earlier, *fixed))
     if recurrences and len(recurrences) != len(outputs):
         raise ValueError(

@@ -22,7 +22,7 @@ from tests.hardware.process import ROOT
 from tests.hardware.schedule import Result
 
 # Not the `test` extra, whose PyTorch, Triton, cuBLAS and cuDNN are far too large to carry in a folder.
-TEST_PACKAGES = ("pytest", "jinja2", "sympy", "safetensors", "setuptools")
+TEST_PACKAGES = ("pytest", "jinja2", "sympy", "networkx", "safetensors", "setuptools")
 # Only some tests need these, and only NumPy with them. Without one, those tests are skipped.
 OPTIONAL_PACKAGES = ("scipy", "mlxtend", "pillow", "tqdm")
 NO_GPU = "There is no real GPU here: no NVIDIA driver offers a device. --rehearse uses the simulator."

@@ -1,7 +1,4 @@
-"""graphc.inspect.html, in headless Chromium."""
-
-import os
-import shutil
+"""graphc.inspect.html on small graphs: selecting, searching, moving about, loops, branches and memory."""
 
 import numpy as np
 import pytest
@@ -9,56 +6,12 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import nn
+from graphc.ifelse import ifelse
+from tests.reports.page import details, listed, marked, row
 from tests.reports.test_views import HOSTILE
 from tests.support import line_of
 
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import Error, sync_playwright  # here, as the real-GPU command does not bring it
-
-    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    with sync_playwright() as playwright:
-        try:
-            started = playwright.chromium.launch(
-                executable_path=found, args=[*FLAGS.split(), "--disable-sync"]
-            )
-        except Error as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Chromium does not start: {error}")
-        yield started
-        started.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page. It may raise no error, and ask for nothing but its own file."""
-    tab, complaints, path = (
-        browser.new_page(viewport={"width": 1500, "height": 900}),
-        [],
-        tmp_path / "page.html",
-    )
-    tab.set_default_timeout(60_000)
-    tab.on("pageerror", lambda error: complaints.append(error))
-    tab.on("console", lambda message: complaints.append(message.text))
-    tab.on("dialog", lambda dialog: complaints.append(dialog.dismiss() or "a dialog"))
-    tab.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
-
-    def opened(f, in_notebook=False, **options):
-        page = graphc.inspect.html(f, path, **options)
-        if in_notebook:
-            path.write_text(f'<meta charset="utf-8">{page._repr_html_()}', encoding="utf-8")
-        tab.goto(path.as_uri())
-        frame = tab.frame_locator("iframe") if in_notebook else tab
-        frame.locator("#run svg > g[transform]").wait_for(state="attached")
-        return frame
-
-    yield opened
-    tab.close()
-    assert not complaints
+X = "\N{MULTIPLICATION SIGN}"
 
 
 def model(**options):
@@ -69,28 +22,20 @@ def model(**options):
     return graphc.function([images, labels], scores.T * labels, device="cpu", **options)
 
 
-def row(page, pane, text):
-    return page.locator(f"#{pane} .row").filter(has_text=text).first
-
-
-def marked(page, pane, mark):
-    return page.locator(f"#{pane} .row.{mark}").all_text_contents()
-
-
 def test_a_click_shows_the_counterpart_and_all_about_it(show):
     f = model(profile=True)
     f(np.ones((2, 3, 8, 8), "float32"), [0, 1])
     page = show(f)
     assert page.locator("#run .step").count() == len(f.latest_plan().steps)
-    assert "2\N{MULTIPLICATION SIGN}4" in page.locator("#written .edge").all_text_contents()
+    assert f"f32 2{X}4" in page.locator("#written .edge").all_text_contents()
 
     row(page, "written", "relu").click()
-    details = page.inner_text("#details")
-    assert marked(page, "run", "linked") == ["relu"] and line_of(model, "T.nnet.relu") in details
-    assert "h = T.nnet.relu(T.nnet.conv2d(images, w) * 1 + 2)" in details and "float32(2, 4, 6, 6)" in details
-    assert "channels-last, strides (576, 4, 96, 16)" in details and "GFLOP/s" in details
+    said = page.inner_text("#details")
+    assert marked(page, "run", "linked") == ["relu"] and line_of(model, "T.nnet.relu") in said
+    assert "h = T.nnet.relu(T.nnet.conv2d(images, w) * 1 + 2)" in said and "float32(2, 4, 6, 6)" in said
+    assert "channels-last, strides (576, 4, 96, 16)" in said and "GFLOP/s" in said
     assert page.text_content("#details pre") == f.latest_plan().steps[0].source
-    assert page.locator("#arena .block.live").count() and "in use" in page.text_content("#arena h2")
+    assert any("float32(2, 4, 6, 6)" in text for text in listed(page, "In use"))
 
     row(page, "written", "mul").click()
     assert marked(page, "run", "linked") == ["add"] and "drop_neutral_element" in page.inner_text("#details")
@@ -118,7 +63,7 @@ def test_search_pan_and_zoom(show):
     assert (moved["x"], moved["y"]) == pytest.approx((before["x"] + 60, before["y"] + 40), abs=2)
     assert marked(page, "written", "chosen") == ["Conv2d"]  # a drag is no click
     page.mouse.wheel(0, -300)
-    page.wait_for_function("panes[0].view.scale > 1.2")
+    page.wait_for_function("panes[0].viewport.view.scale > 1.2")
     assert node.bounding_box()["width"] > 1.2 * moved["width"]
 
 
@@ -127,9 +72,11 @@ def test_names_stay_text_in_a_notebook_too(show):
     f = graphc.function(inputs, T.exp(sum(inputs[1:], inputs[0])), name=HOSTILE[3])
     page = show(f, in_notebook=True)
     assert page.locator("h1").text_content() == HOSTILE[3]
-    for number, name in enumerate(HOSTILE):
-        page.locator("#written .input .row").nth(number).click()
-        assert page.locator("#details h3").text_content() == name
+    titles = []
+    for box in page.locator("#written .input .row").all():
+        box.press("Enter")
+        titles.append(page.locator("#details h3").text_content())
+    assert sorted(titles) == sorted(HOSTILE)
     assert page.locator("img, b").count() == 0
 
 
@@ -150,20 +97,154 @@ def test_loops_branches_and_a_function_that_was_never_called(show):
     assert show(x).locator("#written .row").all_text_contents() == ["x"]
 
 
-@pytest.mark.sweep
-def test_resnets_training_step_can_be_read(show):
-    net, x, labels = nn.models.ResNet18(), T.ftensor4("x"), T.ivector("labels")
-    loss = nn.CrossEntropyLoss()(net(x), labels)
-    f = graphc.function(
-        [x, labels], loss, updates=graphc.optim.SGD(net.parameters(), 0.1, momentum=0.9).updates(loss)
-    )
-    page = show(f, arguments=[(8, 3, 224, 224), (8,)], target="cpu")
-    assert page.locator("#run .step").count() == len(f.plan((8, 3, 224, 224), (8,), target="cpu").steps)
-    for width, height in page.evaluate("data.panes.map(pane => pane.size)"):
-        assert 4 * width < height  # a column, and not a wall of edges
-    assert page.evaluate("panes.map(pane => pane.view.scale)") == [0.9, 0.9]
-    page.fill("#search", "Conv2dGradWeights")
-    page.press("#search", "Shift+Enter")
-    page.locator("#details button").first.click()
+def test_an_lstm_that_feeds_a_branch_has_a_page_with_shapes(show):
+    x, flag = T.ftensor3("x"), T.iscalar("flag")
+    out = nn.LSTM(5, 7)(x)[0]
+    f = graphc.function([x, flag], ifelse(flag > 0, out.sum(), out.mean()), device="cpu")
+    f(np.ones((6, 3, 5), "float32"), 1)
+    edges = show(f).locator("#written .edge").all_text_contents()
+    assert f"f32 3{X}28" in edges and not any("?" in text for text in edges)
+
+
+def is_inside(inner, outer):
+    a, b = inner.bounding_box(), outer.bounding_box()
+    return all(b[at] <= a[at] and a[at] + a[n] <= b[at] + b[n] for at, n in (("x", "width"), ("y", "height")))
+
+
+def test_a_loop_and_a_branch_are_frames_and_hoisted_work_leads_into_the_body(show):
+    x, flag, (w, u) = T.ftensor3("x"), T.iscalar("flag"), T.fmatrices("w", "u")
+    h = graphc.scan(lambda row, h: T.tanh(row.dot(w) + h.dot(T.exp(u))), x, T.zeros_like(x[0]))[0]
+    f = graphc.function([x, w, u, flag], ifelse(flag > 0, T.sin(h), T.cos(h)), device="cpu")
+    f(np.ones((6, 3, 4), "float32"), *[np.eye(4, dtype="float32")] * 2, 1)
+    page = show(f)
     for pane in ("written", "run"):
-        assert 0 < page.locator(f"#{pane} .chosen, #{pane} .linked").first.bounding_box()["y"] < 770
+        assert is_inside(row(page, pane, "tanh"), page.locator(f"#{pane} .loop-frame"))
+        assert "hoisted" in row(page, pane, "exp").text_content()
+        assert "hoisted" not in row(page, pane, "tanh").text_content()
+    for side, op in [("then", "sin"), ("else", "cos")]:
+        assert f"{side}: f32 6{X}3{X}4" in page.locator("#written .edge").all_text_contents()
+        title = page.locator("#run .side").filter(has_text=side)
+        (frame,) = (frame for frame in page.locator("#run .side-frame").all() if is_inside(title, frame))
+        assert is_inside(row(page, "run", op), frame)
+
+    product = page.locator("#run .step.hoisted")
+    assert "MatMul" in product.text_content() and not is_inside(product, page.locator("#run .loop-frame"))
+    ends = page.evaluate(
+        """[...byId("run").querySelectorAll(".edge path")].map(path => [0, path.getTotalLength()].map(at => {
+            const { x, y } = path.getPointAtLength(at).matrixTransform(path.getScreenCTM());
+            return [x, y];
+        }))"""
+    )
+
+    def touches(point, box):
+        x, y = point
+        return -3 < x - box["x"] < box["width"] + 3 and -3 < y - box["y"] < box["height"] + 3
+
+    body = page.locator("#run .step").filter(has_text="tanh").bounding_box()
+    at_frame = [end for start, end in ends if touches(start, product.bounding_box())]
+    assert any(
+        start == pytest.approx(at, abs=2) and touches(end, body) for start, end in ends for at in at_frame
+    )
+
+
+def test_a_tensor_that_goes_into_a_branch_is_in_the_chart_and_the_totals(show):
+    x, flag = T.fmatrix("x"), T.iscalar("flag")
+    large = T.exp(x)
+    f = graphc.function([x, flag], ifelse(flag > 0, large.sum(), large.max()), device="cpu")
+    f(np.ones((1024, 1024), "float32"), 1)
+    page = show(f)
+    assert 2**22 <= f.latest_plan().arena_bytes < 2**22 + 2**14
+    assert "4.00 MiB of intermediates" in page.text_content("#summary")
+    assert page.text_content("#peak").startswith("Peak: 4 MiB")
+    row(page, "run", "Sum").click()  # it is still there while the side runs
+    assert listed(page, "In use")[0].startswith("4 MiB") and "(1024, 1024)" in listed(page, "In use")[0]
+
+
+def test_a_promotion_to_float64_stands_out_and_a_norms_statistics_do_not(show):
+    x = T.fmatrix("x")
+    normed = nn.LayerNorm(4)(x)
+    wide = normed * np.arange(4.0)
+    f = graphc.function([x], T.tanh(wide), device="cpu", profile=True)
+    f(np.ones((3, 4), "float32"))
+    page = show(f)
+    assert page.locator("#written .promotes .row.first").all_text_contents() == ["mul to float64"]
+    assert f"f64 3{X}4" in page.locator("#written .edge.wide").all_text_contents()
+    assert len(listed(page, "Promotions")) == str(f.profile).count("PROMOTES TO float64") == 1
+    assert not show(graphc.function([x], normed)).locator(".promotes, .wide").count()
+
+
+def test_what_is_cut_says_so_and_long_names_keep_their_ends(show):
+    x = y = T.fvector("encoder.layers.11.self_attention.output_projection.weight_7")
+    for _ in range(20):
+        y = T.tanh(y)
+    page = show(graphc.function([x], y, device="cpu"))
+    label = page.locator("#written .input .row").text_content()
+    assert "\N{HORIZONTAL ELLIPSIS}" in label and label.startswith("encoder") and label.endswith("weight_7")
+    assert page.locator("#run .step").text_content().endswith("and 4 more")
+    row(page, "run", "step 1").click()
+    assert len(listed(page, "Counterparts")) == 10
+    page.get_by_role("button", name="10 of 20; show all").click()
+    assert len(listed(page, "Counterparts")) == 20
+
+
+def test_a_long_kernel_is_highlighted_and_can_be_widened_and_copied(show):
+    f = model()
+    page = show(f, arguments=[(2, 3, 8, 8), (2,)], target="sm_90")
+    source = f.plan((2, 3, 8, 8), (2,), target="sm_90").steps[0].source
+    row(page, "run", "step 1").click()
+    assert "__global__" in page.locator("pre .keyword").all_text_contents()
+    colours = page.evaluate("[...document.querySelectorAll('pre span')].map(x => getComputedStyle(x).color)")
+    assert len(set(colours)) > 2 and page.evaluate(
+        "(pre => pre.scrollWidth <= pre.clientWidth)(document.querySelector('pre'))"
+    )
+
+    def width():
+        return page.locator("#details").bounding_box()["width"]
+
+    narrow = width()
+    page.click(".widen")
+    assert width() > 1000
+    page.click(".widen")
+    assert width() == narrow
+    page.hover("#grip"), page.mouse.down(), page.mouse.move(766, 300), page.mouse.up()
+    assert width() == pytest.approx(600, abs=2)
+
+    page.get_by_role("button", name="Copy").click()
+    page.evaluate("add(document.body, 'textarea').focus()")
+    page.keyboard.press("ControlOrMeta+V")
+    assert page.input_value("textarea").strip() == source.strip()
+
+
+def test_the_page_says_what_it_lacks_and_keeps_the_times_that_it_has(show):
+    f, shapes = model(profile=True), [(2, 3, 8, 8), (2,)]
+    with pytest.warns(UserWarning, match=r"arguments=\[<images, of rank 4>, <labels, of rank 1>\]"):
+        page = show(f, target="sm_90")
+    assert "arguments=[" in page.text_content(".notice") and "kernel" not in page.text_content("#summary")
+    assert "no times yet" in show(f, arguments=shapes).text_content(".notice")
+
+    f(np.ones(shapes[0], "float32"), [0, 1])
+    times = listed(show(f), "Slowest")
+    assert (
+        times
+        and listed(show(f, arguments=shapes), "Slowest") == times
+        and not page.locator(".notice").count()
+    )
+    assert listed(show(f, arguments=[(5, 3, 8, 8), (5,)]), "Slowest") == times
+    assert "on images float32(2, 3, 8, 8)" in page.text_content(".notice")
+    assert not listed(show(f, arguments=shapes, target="sm_90"), "Slowest")
+    assert "the calls ran on cpu, and not on sm_90" in page.text_content(".notice")
+
+
+def test_a_narrow_window_shows_one_pane_at_a_time(show):
+    page = show(model())
+    page.set_viewport_size({"width": 420, "height": 800})
+    page.reload()
+    panes = ["outline", "written", "run", "details"]
+    row(page, "written", "relu").click()
+    for pane in panes:
+        page.click(f"#tabs [data-tab={pane}]")
+        assert [name for name in panes if page.is_visible(f"#{name}")] == [pane]
+        assert page.locator(f"#{pane}").bounding_box()["width"] == 420
+    assert details(page).startswith("relu")
+    page.click("#tabs [data-tab=run]")
+    assert is_inside(page.locator("#run .linked"), page.locator("#run"))

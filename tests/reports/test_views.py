@@ -2,6 +2,7 @@
 
 import xml.etree.ElementTree as ElementTree
 
+import networkx
 import numpy as np
 import pytest
 import sympy
@@ -100,8 +101,6 @@ def test_the_fgraph_has_a_node_for_each_step_and_theanos_classes(native):
 
 
 def test_networkx_gets_a_graph_with_the_same_paths():
-    import networkx  # here, as the real-GPU command does not bring it
-
     x, w = T.fmatrix("x"), graphc.shared(np.ones((4, 2), "float32"), "w")
     y = T.tanh(x.dot(w)).sum()
     written, run = to_networkx(y), to_networkx(graphc.function([x], y, device="cpu"))

@@ -12,3 +12,8 @@ function inBytes(count) {
   const power = Math.min(3, Math.floor(Math.log2(Math.max(count, 1)) / 10));
   return `${+(count / 1024 ** power).toFixed(2)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
+
+const inMilliseconds = seconds => `${+(seconds * 1e3).toPrecision(3)} ms`;
+const counted = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
+const total = numbers => numbers.reduce((sum, number) => sum + number, 0);
+const byId = id => document.getElementById(id);

@@ -1,44 +1,59 @@
-// Selection and search, across the two panes, the panel and the chart.
-const byId = id => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent), items = data.items;
-const panes = ["written", "run"].map((id, side) => new Pane(byId(id), data.panes[side], items, select));
-const arena = new Arena(byId("arena"), data, select);
+// Selection, folding and search, across the panes, the outline, the panel and the chart.
+const panes = ["written", "run"].map((id, side) => new Pane(byId(id), data.panes[side], select, toggle));
+const outline = new Outline(byId("outline"), panes[0].top, select, toggle);
+const memory = new Memory(byId("memory"), select);
+const details = new Details(byId("details"), byId("grip"), memory, select);
+let selected;
 
-const rowsOf = new Map();  // of each step
-items.forEach(({ step }, id) => step != null && rowsOf.set(step, [...rowsOf.get(step) ?? [], id]));
-const stepOf = id => items[id].isStep ? id : items[id].step ?? null;
+// The URL holds the selection. A notebook's frame has none, and is not to add to the notebook's history.
+function select(item) {
+  if (item !== selected && location.protocol !== "about:") history.pushState(null, "", `#${encodeURI(item?.key ?? "")}`);
+  show(item);
+}
+const showSelectionOfUrl = () => show(items.find(item => `#${encodeURI(item.key)}` === location.hash));
 
-function select(id) {
-  const own = id === null ? [] : [id, ...rowsOf.get(id) ?? []];
-  const linked = own.flatMap(each => items[each].links);
-  const step = [...own, ...linked].map(stepOf).find(found => found !== null) ?? null;
-  for (const pane of panes) {
-    pane.mark("chosen", own.slice(0, 1));
-    pane.mark("linked", linked);
-    pane.lightEdgesOf(id);
-    const shown = [...own, ...linked].find(each => pane.rows.has(each));
-    if (shown !== undefined && pane.view) pane.reveal(shown);
-  }
-  showDetails(byId("details"), data, id, step, select);
-  arena.show(step);
+function show(item) {
+  selected = item;
+  const targets = panes.map(pane => [item, item?.links[0]].find(each => each?.pane === pane.top.pane));
+  const closed = targets.filter(Boolean).flatMap(target => [...ancestors(target)]).filter(outer => outer.fold && !isOpen(outer));
+  for (const fold of closed) unfolded.add(fold.fold);
+  panes.forEach((pane, side) => {
+    if (closed.length) pane.render();
+    pane.mark("chosen", item ? [item] : []);
+    pane.mark("linked", item?.links ?? []);
+    pane.reveal(targets[side]);
+  });
+  const step = item && stepOf(item), hadFocus = details.panel.contains(document.activeElement);
+  details.show(item, step);
+  if (hadFocus) details.panel.focus();
+  outline.show(item);
+  memory.show(step);
 }
 
-const haystack = items.map(item =>
-  [item.title, item.lines?.[0]?.[1], ...item.rules ?? [], ...item.tensors.filter(([role]) => role !== "in").map(tensor => tensor[1])].join("\n").toLowerCase());
+function toggle(fold) {
+  unfolded.delete(fold.fold) || unfolded.add(fold.fold);
+  for (const pane of panes) pane.render([fold, ...fold.links].find(each => each.pane === pane.top.pane));
+  select(fold);
+}
+
+function showTab(name) {
+  document.body.dataset.tab = name;
+  for (const tab of byId("tabs").children) tab.setAttribute("aria-pressed", tab.dataset.tab === name);
+  for (const pane of panes) pane.reveal(pane.wanted);
+}
+for (const tab of byId("tabs").children) tab.onclick = () => showTab(tab.dataset.tab);
+
 let matches = [], current = -1;
 
 function showCount() {
-  const count = `${matches.length} ${matches.length === 1 ? "match" : "matches"}`;
+  const count = counted(matches.length, "match", "matches");
   byId("found").textContent = !byId("search").value.trim() ? "" : current < 0 ? count : `${current + 1} of ${count}`;
 }
 
 byId("search").oninput = ({ target }) => {
-  const words = target.value.toLowerCase().split(/\s+/).filter(Boolean);
-  matches = words.length ? [...items.keys()].filter(id => words.every(word => haystack[id].includes(word))) : [];
-  const inTitle = id => words.every(word => items[id].title.toLowerCase().includes(word));
-  matches.sort((a, b) => inTitle(b) - inTitle(a));
-  current = -1;
+  [matches, current] = [search(target.value), -1];
   for (const pane of panes) pane.mark("match", matches);
+  matches.length ? details.showMatches(matches) : details.show(selected, selected && stepOf(selected));
   showCount();
 };
 byId("search").onkeydown = ({ key, shiftKey }) => {
@@ -48,7 +63,9 @@ byId("search").onkeydown = ({ key, shiftKey }) => {
   showCount();
 };
 document.onkeydown = event => {
-  if (event.key === "Escape") select(null);
+  if (event.key === "Escape") select(undefined);
   if (event.key === "/" && event.target !== byId("search")) event.preventDefault(), byId("search").focus();
 };
-select(null);
+onpopstate = showSelectionOfUrl;
+showTab("written");
+showSelectionOfUrl();

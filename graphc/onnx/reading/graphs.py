@@ -16,6 +16,7 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 
 from graphc.graph import origin
 from graphc.graph.errors import GraphError
+from graphc.graph.scopes import Path
 from graphc.graph.variable import Constant, Variable
 from graphc.onnx.errors import FormatError, UnsupportedError
 from graphc.onnx.reading import operators  # noqa: F401  # which fills the table
@@ -23,6 +24,7 @@ from graphc.onnx.reading.broadcasting import Broadcasting
 from graphc.onnx.reading.context import CONVERTERS, Context, Value
 from graphc.onnx.reading.facts import Facts
 from graphc.onnx.reading.protos import dtype_of, label_of, type_of, value_of
+from graphc.onnx.reading.scopes import path_of
 from graphc.ops.elemwise import cast
 from graphc.tensor.random import MRG_RandomStreams
 
@@ -57,13 +59,15 @@ class Builder:
         self.facts = Facts()
         self._file, self._streams, self._broadcasting = file, streams, Broadcasting(self.facts)
         self._caller = origin.current().frames[:1]
+        self._root = origin.module_path()
 
     @contextmanager
-    def at(self, place: str, kind: str) -> Iterator[None]:
+    def at(self, place: str, kind: str, path: Path = ()) -> Iterator[None]:
         """What is built inside names that place in the file, and so do errors."""
         where = f"{self._file}, {place}"
+        path = (*self._root, *path) if path else origin.module_path()
         try:
-            with origin.within((origin.Frame(where, 0, kind), *self._caller)):
+            with origin.within((origin.Frame(where, 0, kind), *self._caller), path):
                 yield
         except GraphError as error:
             error.because(f"{where} ({kind}): {error.cause}")
@@ -81,7 +85,7 @@ class Builder:
             raise FormatError(f"the graph {graph.name} takes {len(names)} inputs, but is given {len(inputs)}")
         scope = ChainMap(own | dict(zip(names, inputs, strict=True)), outer)  # type: ignore[arg-type]
         for node in graph.node:
-            with self.at(f"node {label_of(node)}", node.op_type):
+            with self.at(f"node {label_of(node)}", node.op_type, path_of(node)):
                 self._run(node, scope, version)
         return [scope[x.name] for x in graph.output]
 

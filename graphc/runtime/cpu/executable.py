@@ -29,7 +29,7 @@ from graphc.runtime.executable import (
     prologue_key,
 )
 from graphc.runtime.library import DETAIL, address_of, compiler, library
-from graphc.runtime.program import FIRST_INPUT, Program
+from graphc.runtime.program import FIRST_INPUT, TICK, Program
 from graphc.toolchain.c_compiler import load_library
 from graphc.toolchain.host import thread_count
 from graphc.toolchain.loader import unload
@@ -84,6 +84,8 @@ class CpuExecutable:
             module = load_library(compiler(), program.source, [k.source for k in program.kernels.values()])
             weakref.finalize(self, unload, module).atexit = False  # a daemon thread may be in it then
             self.kernels.extend(address_of(module[name]) for name in program.kernels)
+        if program.is_timed:
+            self.kernels.append(address_of(library()[TICK]))
 
     def serves(self, registers: array[int]) -> bool:
         return True

@@ -14,8 +14,8 @@ from graphc.graph.errors import DeviceError
 from graphc.runtime.cuda import driver
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.executable import Tables
-from graphc.runtime.library import DETAIL, DRIVER_FAILED, EXTERNAL_FAILED, GRID_TOO_LARGE, library
-from graphc.runtime.program import Program
+from graphc.runtime.library import DETAIL, DRIVER_FAILED, EXTERNAL_FAILED, FOLDER, GRID_TOO_LARGE, library
+from graphc.runtime.program import TICK, Program
 
 # Queues a library's routine, given the stream and the addresses of its buffers.
 External: TypeAlias = Callable[[int, Sequence[int]], None]
@@ -45,6 +45,9 @@ class Launcher:
             assert self._module
             # One that is never launched may be only a part of another.
             self.kernels.append(self._module.kernel(name, kernel.shared_bytes) if kernel.grids else 0)
+        if program.is_timed:
+            self._clock = gpu.module(gpu.compiled((FOLDER / "clock.cu").read_text()))
+            self.kernels.append(self._clock.kernel(TICK, 0))
         self._find, self._errors = find, list[BaseException]()
         # These hold the routines, which have to outlive the graphs that are recorded from their tables.
         self._callbacks: WeakKeyDictionary[Tables, Any] = WeakKeyDictionary()
