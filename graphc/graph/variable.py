@@ -109,13 +109,11 @@ class Apply:
         return self.outputs[0]
 
     @property
-    def op_name(self) -> str:
-        """What reports call its op."""
+    def op_name(self) -> str:  # what reports call its op
         return self.op.name if self.origin.gradient else self.op.forward_name
 
     @property
-    def op_label(self) -> str:
-        """What reports call its op, with the settings."""
+    def op_label(self) -> str:  # the same, with its settings
         return str(self.op).replace(self.op.name, self.op_name, 1)
 
     def with_inputs(self, inputs: Sequence[Variable]) -> Apply:

@@ -13,12 +13,8 @@ class Details {
   }
 
   resize(width) {
-    document.body.style.setProperty("--details", `clamp(240px, ${width}px, 78%)`);
-  }
-
-  widen() {
-    if (this.panel.offsetWidth > innerWidth / 2) document.body.style.removeProperty("--details");
-    else this.resize(innerWidth);
+    document.body.classList.remove("widened");
+    document.body.style.setProperty("--details", `clamp(240px, ${width}px, 55%)`);
   }
 
   // An item, and then the step that computes it.
@@ -117,7 +113,7 @@ class Details {
     if (item.kind !== "step") return;
     const column = this.memory.columnOf(item);
     if (column) this.tensorsAt(article, column, column === this.memory.peak ? "In use, at the peak" : "In use");
-    if (item.source) addSource(article, data.sources[item.source - 1], () => this.widen());
+    if (item.source) addSource(article, data.sources[item.source - 1]);
     else add(article, "p", { class: "quiet" }, "It has no source of its own. Source is made for the shapes of a call, and a loop holds that of its body.");
   }
 

@@ -7,7 +7,7 @@ const TOKENS = new RegExp([
   /\b(?<number>0x[\da-f.]+(?:p[+-]?\d+)?\w*|\d+\.?\d*(?:e[+-]?\d+)?\w*)/,
 ].map(part => part.source).join("|"), "gm");
 
-function addSource(parent, text, widen) {
+function addSource(parent, text) {
   const heading = add(parent, "h4", {}, "Generated source"), pre = add(parent, "pre", { tabindex: 0 });
   let done = 0;
   for (const { 0: token, index, groups } of text.matchAll(TOKENS)) {
@@ -16,7 +16,7 @@ function addSource(parent, text, widen) {
     done = index + token.length;
   }
   pre.append(text.slice(done));
-  add(heading, "button", { class: "widen" }, "Widen").onclick = widen;
+  add(heading, "button", { class: "widen" }, "Widen").onclick = () => document.body.classList.toggle("widened");
   const copy = add(heading, "button", {}, "Copy");
   copy.onclick = () => {
     getSelection().selectAllChildren(pre);
