@@ -30,7 +30,7 @@ HANDED_OUT = {
     "World",
 }
 INTERNAL = {"claim", "with_inputs", "check_shape", "members", "of", "places", "sums_of_squares", "windows"}
-INTERNAL |= {"has_own_gradient", "detects", "out", "set_rstate"}
+INTERNAL |= {"has_own_gradient", "detects", "out", "op_name", "op_label", "set_rstate"}
 
 
 def summary(item) -> str:
