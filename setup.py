@@ -13,6 +13,7 @@ setup(
         "graphc.backends": ["templates/*"],
         "graphc.backends.cpu": ["templates/*"],
         "graphc.runtime": ["c/*"],
+        "graphc.compat": ["templates/*"],
         "graphc.exporting": ["templates/*"],
         "graphc.inspect": ["templates/*"],
         "graphc.cuda_templates": ["*.j2", "*.cuh"],

@@ -17,6 +17,7 @@ from graphc.execute.mode import Mode
 from graphc.exporting import export
 from graphc.extend import Apply, Op, OpFromGraph, as_op
 from graphc.graph.errors import (
+    AxisError,
     CheckError,
     CheckpointError,
     CompileError,
@@ -65,6 +66,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Apply",
+    "AxisError",
     "CheckError",
     "CheckpointError",
     "CompileError",

@@ -75,4 +75,6 @@ def noted_updates(nodes: Iterable[Apply]) -> dict[Variable, Variable]:
 
 
 def without_notes(outputs: Sequence[Variable], stop: Container[Variable] = ()) -> list[Variable]:
-    return rebuild(outputs, lambda node: node.inputs[:1] if isinstance(node.op, Note) else node.outputs, stop)
+    return rebuild(
+        outputs, lambda node: node.op.reads(node) if isinstance(node.op, Note) else node.outputs, stop
+    )

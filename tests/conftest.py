@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import sys
 import tempfile
 import zlib
 
@@ -150,3 +151,10 @@ def driver():
     (context := pycuda.driver.Device(0).retain_primary_context()).push()
     yield pycuda.driver
     context.pop()
+
+
+@pytest.fixture(autouse=True)
+def _without_theanos_quirks_afterwards():
+    yield
+    if quirks := sys.modules.get("graphc.compat.quirks"):
+        quirks.remove()

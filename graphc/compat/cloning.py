@@ -1,14 +1,22 @@
-"""`theano.clone`, which can also give a graph new leaves."""
+"""`theano.clone`, which can also give a graph new leaves or other types."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import graphc
+import graphc.tensor as T
 from graphc.compile.definition import pairs
+from graphc.graph.errors import GraphTypeError
 from graphc.graph.shared import SharedVariable
-from graphc.graph.traversal import leaves
-from graphc.graph.variable import Constant, Variable
+from graphc.graph.traversal import leaves, toposort
+from graphc.graph.types import upcast
+from graphc.graph.variable import Apply, Constant, Variable
+from graphc.ops.elemwise import Elemwise, Pointwise
+from graphc.ops.python import Performed
+from graphc.ops.scan import Scan
+from graphc.ops.shape import rebroadcast
 
 _STATE = ("lock", "storage")
 
@@ -37,14 +45,57 @@ class _Alias(SharedVariable):
         vars(self).update(state)
 
 
+def fresh(x: Variable) -> Variable:
+    """A new leaf like `x`. A shared one has the same value, now and later."""
+    if isinstance(x, Constant):
+        return Constant(x.data, x.name, x.type)
+    return _Alias(x) if isinstance(x, SharedVariable) else x.type(x.name)
+
+
 def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True) -> Any:
     """As `graphc.clone`. Unless `share_inputs`, inputs are new too; a new shared one keeps the old's value.
 
-    A replacement must have the type of what it replaces, whatever `strict` says.
+    Unless `strict`, a replacement may have another type, which then passes on to what is computed from it.
     """
     replacements = dict(pairs(replace, "replace"))
+    outputs = [output] if isinstance(output, Variable) else list(output)
     if not share_inputs:
-        for x in leaves([output] if isinstance(output, Variable) else list(output), replacements):
+        for x in leaves(outputs, replacements):
             if not isinstance(x, Constant):
-                replacements.setdefault(x, _Alias(x) if isinstance(x, SharedVariable) else x.type(x.name))
-    return graphc.clone(output, replacements)
+                replacements.setdefault(x, fresh(x))
+    outputs = graphc.clone(outputs, replacements) if strict else retyped(outputs, replacements)
+    return outputs[0] if isinstance(output, Variable) else outputs
+
+
+def retyped(outputs: Sequence[Variable], replacements: Mapping[Variable, Any]) -> list[Variable]:
+    """`outputs`, with variables replaced by others of any type."""
+    new = {old: T.as_tensor_variable(value) for old, value in replacements.items()}
+    for node in toposort(outputs, replacements):
+        inputs = [new.get(x, x) for x in node.inputs]
+        if all(x.type == old.type for x, old in zip(inputs, node.inputs, strict=True)):
+            results = node.with_inputs(inputs).outputs
+        else:
+            results = _applied_again(node, inputs)
+        for old, result in zip(node.outputs, results, strict=True):
+            new.setdefault(old, result)
+    return [new.get(x, x) for x in outputs]
+
+
+def _applied_again(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
+    op, both = node.op, list(zip(inputs, node.inputs, strict=True))
+    if isinstance(op, Elemwise):
+        return [op(*inputs)]
+    if isinstance(op, Performed):
+        return list(op.op(*inputs, return_list=True))
+    if not isinstance(op, Pointwise) and any(x.ndim != old.ndim for x, old in both):
+        raise GraphTypeError(f"{node} was built for inputs of other ranks than the replacements give it")
+    if isinstance(op, Scan) or op.on_host:  # a body has its types built in
+        return node.with_inputs(
+            [rebroadcast(T.cast(x, old.dtype), old.broadcastable) for x, old in both]
+        ).outputs
+    # The operands that it took in one dtype get one again.
+    read = op.reads(node)
+    dtypes = {
+        old.dtype: upcast(*(x.dtype for x, o in both if o.dtype == old.dtype and o in read)) for old in read
+    }
+    return op.apply(*(T.cast(x, dtypes[old.dtype]) if old in read else x for x, old in both)).outputs

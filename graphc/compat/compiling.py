@@ -7,13 +7,18 @@ import copy
 import functools
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import graphc
+import graphc.tensor as T
+from graphc.compat.cloning import retyped
 from graphc.compat.config import config
+from graphc.compile.definition import pairs
 from graphc.compile.mode import chosen
+from graphc.graph.traversal import leaves
+from graphc.ops.shape import rebroadcast
 from graphc.rewrite import optional_names
 
 _SIGNATURE = inspect.signature(graphc.function)
@@ -106,10 +111,33 @@ def function(*args: Any, **options: Any) -> graphc.Function:
     given["on_unused_input"] = given.get("on_unused_input") or config.on_unused_input
     if given.get("profile") is None and config.profile:
         given["profile"] = True
+    if given.get("rebuild_strict") is False:
+        _retype(given)
     made = graphc.function(**given)
     if made.profile and given.get("profile"):
         atexit.register(made.profile.at_exit)
     return made
+
+
+def _retype(given: dict[str, Any]) -> None:
+    """Apply the givens that change a type. They stay too, cast to the old one, for default updates."""
+    givens = {old: T.as_tensor_variable(new) for old, new in pairs(given.get("givens"), "givens")}
+
+    def changed(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: changed(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return list(map(changed, item))
+        x = item.variable if isinstance(item, graphc.Out) else item
+        return retyped([x], givens)[0] if isinstance(x, graphc.Variable) else x
+
+    given["outputs"] = changed(given.get("outputs"))
+    given["updates"] = [(x, changed(value)) for x, value in pairs(given.get("updates"), "updates")]
+    given["givens"] = {
+        old: rebroadcast(new.astype(old.dtype), old.broadcastable)
+        for old, new in givens.items()
+        if new.ndim == old.ndim and old not in leaves(list(givens.values()))
+    }
 
 
 function.__signature__ = _SIGNATURE  # type: ignore[attr-defined]  # Keras reads it

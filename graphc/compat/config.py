@@ -27,6 +27,18 @@ _SETTING_OF = {
 _DEFAULTS = {**obsolete.DEFAULTS, "force_device": False, "on_unused_input": "raise"}
 _SECTIONS = {name[: dot.start()] for name in _DEFAULTS for dot in re.finditer(r"\.", name)}
 
+# Values that Theano took, and that change what it did: a pattern, what is used in their place, and the effect.
+_NOT_OBEYED = {
+    "cast_policy": (
+        "numpy.*",
+        "",
+        "a Python number takes the narrowest dtype that holds it, so results may differ",
+    ),
+    "compute_test_value": ("pdb", "raise", "a missing test value is an error"),
+    "device": ("opencl.{0,20}", "cpu", "it runs on the CPU"),
+    "floatX": ("float16", "float32", "it uses float32"),
+    "int_division": ("floatX|raise", "", "`/` on integer tensors is true division, as in Python 3"),
+}
 _BOOLEANS_WITH_EFFECT = {"force_device", "profile"}
 _BOOLEANS_WITH_EFFECT |= {f"NanGuardMode.{fault}_is_error" for fault in ("nan", "inf", "big")}
 _TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
@@ -50,6 +62,10 @@ def _read(name: str) -> Any:
 
 
 def _write(name: str, value: Any) -> None:
+    if name in _NOT_OBEYED and re.fullmatch(_NOT_OBEYED[name][0], str(value)):
+        _, instead, consequence = _NOT_OBEYED[name]
+        warnings.warn(f"graphc does not obey {name}={value}: {consequence}", stacklevel=1)
+        value = instead or value
     if name == "device" and not re.fullmatch(r"cpu|(gpu|cuda)[0-9]{0,4}", str(value)):
         raise ValueError(f"device must be cpu, gpu, gpuN, cuda or cudaN, got {quoted(value)}")
     if name == "on_unused_input" and value not in ("raise", "warn", "ignore"):

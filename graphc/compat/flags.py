@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import configparser
 import os
 import re
 import warnings
@@ -29,25 +30,32 @@ def given() -> Iterator[Flag]:
     for item in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,"']+|[^,])+""", os.environ.get("THEANO_FLAGS", "")):
         if item.strip():
             name, equals, value = _unquoted(item).partition("=")
-            if not equals:
-                raise ValueError(f"THEANO_FLAGS: expected name=value, got {quoted(item)}")
-            yield Flag(name.strip(), _unquoted(value), "THEANO_FLAGS")
+            if equals:
+                yield Flag(name.strip(), _unquoted(value), "THEANO_FLAGS")
+            else:
+                warnings.warn(f"THEANO_FLAGS: {quoted(item)} has no value, and is ignored", stacklevel=1)
 
 
 def _from_file(path: Path) -> Iterator[Flag]:
-    """This is not `configparser`, which takes an indented flag for the rest of the value above it."""
-    prefix, depth = "", None
-    for number, line in enumerate(re.split(r"\r\n?|\n", _text(path)), 1):
-        content, place = re.sub(r"(^|\s)[#;].*", "", line).strip(), f"{path}, line {number}"
-        indent = len(line) - len(line.lstrip())
-        if header := re.fullmatch(r"\[(.{1,200})\]", content):
-            section, depth = header[1].strip(), None
-            prefix = "" if section.lower() in ("global", "default") else f"{section}."
-        elif flag := re.fullmatch(r"([\w.]+)\s*[=:](.*)", content):
-            depth = indent
-            yield Flag(prefix + flag[1], _expanded(_unquoted(flag[2])), place)
-        elif content and (depth is None or indent <= depth):  # deeper: more options for a compiler
-            raise ValueError(f"{place}: expected [section] or name = value, got {quoted(content)}")
+    # Flags may come before any section. One that is indented is a flag too, and no part of the one above.
+    lines = [re.sub(r"^\s+(?=\[|[\w.]+\s*[=:])", "", line) for line in re.split(r"\r\n?|\n", _text(path))]
+    parser = configparser.RawConfigParser(
+        strict=False, comment_prefixes=("#", ";", "rem ", "REM "), inline_comment_prefixes=("#", ";")
+    )
+    parser.optionxform = str  # type: ignore[assignment,method-assign]
+    try:
+        parser.read_file(["[global]", *lines])
+    except configparser.ParsingError as error:
+        number = error.errors[0][0] - 1
+        problem = f"expected [section] or name = value, got {quoted(lines[number - 1])}"
+        raise ValueError(f"{path}, line {number}: {problem}") from None
+    numbers = {re.split("[=:]", line)[0].strip(): number for number, line in enumerate(lines, 1)}
+    for section in parser.sections():
+        prefix = "" if section.strip().lower() in ("global", "default") else f"{section.strip()}."
+        for name, value in parser.items(section):
+            if not (prefix and name in parser.defaults()):
+                value = _expanded(_unquoted(value))
+                yield Flag(prefix + name, value, f"{path}, line {numbers.get(name, '?')}")
 
 
 def _text(path: Path) -> str:

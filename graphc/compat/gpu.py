@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import graphc.tensor as T
 from graphc.compat.config import config
 from graphc.graph.variable import Variable
+from graphc.tensor.nnet import abstract_conv
 from graphc.tensor.signal import pool
 
 
@@ -123,3 +125,85 @@ class GpuCorrMM:
         return dnn_conv(
             img, kern, border, self.subsample, self.filter_dilation, "cross", num_groups=self.num_groups
         )
+
+
+def gpu_alloc_empty(*shape: Any, dtype: Any = "float32", context_name: Any = None) -> Variable:
+    return T.zeros(shape, dtype)
+
+
+def GpuAllocEmpty(dtype: Any = "float32", context_name: Any = None) -> Callable[..., Variable]:
+    return partial(gpu_alloc_empty, dtype=dtype)
+
+
+class Transfer:
+    """`HostFromGpu` and its kin. No node of graphc's is one."""
+
+    def __init__(self, context_name: Any = None) -> None:
+        pass
+
+    __call__ = staticmethod(unmoved)
+
+
+class GpuDnnConvDesc:
+    """A convolution's settings, as for `dnn_conv`. Called on shapes, it gives itself."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self.args, self.options = args, options
+
+    def __call__(self, *shapes: Any) -> Self:
+        return self
+
+
+class _DnnConv:
+    """Called on two operands, `out` and a descriptor, it gives `alpha` of its result plus `beta` of `out`."""
+
+    ops: ClassVar[Sequence[Any]]  # for 2 and 3 axes
+
+    def __init__(self, *algorithm: Any, num_groups: int = 1, **options: Any) -> None:
+        self.num_groups = num_groups
+
+    def __call__(
+        self, a: Any, b: Any, out: Any, desc: GpuDnnConvDesc, alpha: Any = None, beta: Any = None
+    ) -> Variable:
+        rank = out.ndim - 2
+        op = self.ops[rank - 2](
+            **_options(rank, *desc.args, **{"num_groups": self.num_groups} | desc.options)
+        )
+        result: Variable = op(a, b) if isinstance(self, GpuDnnConv) else op(a, b, out.shape[2:])
+        result = result if alpha is None else result * T.cast(alpha, result.dtype)
+        return result if beta is None else result + out * T.cast(beta, out.dtype)
+
+
+class GpuDnnConv(_DnnConv):
+    ops = (abstract_conv.AbstractConv2d, abstract_conv.AbstractConv3d)
+
+
+class GpuDnnConvGradI(_DnnConv):
+    ops = (abstract_conv.AbstractConv2d_gradInputs, abstract_conv.AbstractConv3d_gradInputs)
+
+
+class GpuDnnConvGradW(_DnnConv):
+    ops = (abstract_conv.AbstractConv2d_gradWeights, abstract_conv.AbstractConv3d_gradWeights)
+
+
+@dataclass(frozen=True)
+class GpuDnnPoolDesc:
+    ws: Sequence[int] = (1, 1)
+    stride: Sequence[int] = (1, 1)
+    mode: str = "max"
+    pad: Sequence[int] = (0, 0)
+
+    def __call__(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class GpuDnnPool:
+    """Called on images and a descriptor; or since Theano 0.8, on images, a window, a stride and a padding."""
+
+    mode: str = "max"
+
+    def __call__(self, img: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
+        if isinstance(ws, GpuDnnPoolDesc):
+            return dnn_pool(img, ws.ws, ws.stride, ws.mode, ws.pad)
+        return dnn_pool(img, ws, stride, self.mode, pad)

@@ -33,7 +33,8 @@ def inputs(variable_list: Iterable[Variable], blockers: Iterable[Variable] | Non
 
 
 def io_toposort(inputs: Iterable[Variable], outputs: Iterable[Variable]) -> list[Apply]:
-    return toposort(outputs, set(inputs))
+    """In Theano's order, which takes a node's last input first. Frameworks list their weights by it."""
+    return toposort(outputs, set(inputs), lambda node: reversed(node.inputs))
 
 
 def equal_computations(

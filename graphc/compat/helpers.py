@@ -28,6 +28,15 @@ def upcast(dtype: Any, *dtypes: Any) -> str:
     return types.upcast(*map(types.dtype_name, (dtype, *dtypes)))
 
 
+def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
+    """`outputs` as a list, as a tuple, or else as the one item."""
+    items = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    if use_list or use_tuple:
+        return items if use_list else tuple(items)
+    (only,) = items
+    return only
+
+
 def relu(x: Any, alpha: Any = 0) -> Any:
     """Theano's was plain arithmetic, so it gave numbers for numbers."""
     if isinstance(x, np.ndarray) and not isinstance(alpha, Variable):

@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from graphc.compat import hooks, quirks
 from graphc.graph import comparison
 
 THEANO_VERSION = "1.0.5"
@@ -50,9 +51,10 @@ class _Importer(MetaPathFinder, Loader):
 
 
 def install() -> None:
-    """From now on, in this process, `theano` and its submodules are graphc. Calling it again does nothing."""
-    if any(isinstance(finder, _Importer) for finder in sys.meta_path):
-        return
-    if "theano" in sys.modules:
-        raise RuntimeError("Theano itself is already imported; call graphc.compat.install() before that")
-    sys.meta_path.insert(0, _Importer())
+    """From now on, in this process, `theano` and its submodules are graphc, and Theano's quirks hold."""
+    if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
+        if "theano" in sys.modules:
+            raise RuntimeError("Theano itself is already imported; call graphc.compat.install() before that")
+        sys.meta_path.insert(0, _Importer())
+        hooks.stand_in({"ctc": "graphc.compat.warp_ctc"})
+    quirks.apply()

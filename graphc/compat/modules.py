@@ -8,10 +8,12 @@ from types import ModuleType
 from typing import Any
 
 import graphc
-from graphc.compat import cloning, compiling, gpu, graphs, helpers, pickles, variables
+from graphc.compat import cloning, compiling, gpu, graphs, helpers, pickles, scalars, sparse, variables
 from graphc.compat.config import change_flags, config
 from graphc.compat.importer import THEANO_VERSION
 from graphc.graph.variable import Constant
+from graphc.ops.elemwise import SCALAR_OPS, Identity
+from graphc.ops.scan import Scan
 from graphc.tensor.scan import Updates
 
 Names = dict[str, Any]
@@ -37,14 +39,14 @@ _SAME_PATH = (
     ".tensor.slinalg",
     ".tensor.xlogx",
 )
-_NODES = {"Apply": graphc.Apply, "Constant": Constant, "Variable": graphc.Variable}
+_NODES = {"Apply": variables.Apply, "Constant": Constant, "Variable": graphc.Variable}
 _CONSIDER_CONSTANT = {"consider_constant": graphc.gradient.zero_grad}
 
 
 def contents() -> dict[str, Names]:
     """What each module holds, by its full name. `__computed__` holds names that are worked out when read."""
     modules = {path: _public(path) for path in ("", *_SAME_PATH)}
-    for part in (_core(), _compile(), _tensor(), _gpu(), _pickled()):
+    for part in (_core(), _compile(), _tensor(), _scalar(), _gpu(), _pickled()):
         for path, names in part.items():
             modules.setdefault(path, {}).update(names)
     for path in list(modules):
@@ -96,12 +98,12 @@ def _core() -> Modules:
             **_public("", "DisconnectedInputError"),
             **_CONSIDER_CONSTANT,
             "NullTypeGradError": graphc.UndefinedGradientError,
-            "undefined_grad": helpers.undefined_grad,
+            **_from(helpers, "format_as undefined_grad"),
         },
         ".misc.safe_asarray": {"_asarray": helpers.asarray},
         ".printing": {**printing, **_public("", "debugprint")},
-        ".scalar": {"upcast": helpers.upcast},
-        ".scalar.basic": {"upcast": helpers.upcast},
+        ".scan_module.scan_op": {"Scan": Scan},
+        ".sparse": _from(sparse, "SparseConstant SparseType SparseVariable"),
         ".scan_module": {**_public("", "scan map reduce foldl foldr until"), "clone": cloning.clone},
         ".scan_module.scan_utils": {**comparing, **_public("", "until"), "clone": cloning.clone},
         ".tests.unittest_tools": _public(".gradient", "verify_grad"),
@@ -136,6 +138,8 @@ def _tensor() -> Modules:
         **_CONSIDER_CONSTANT,
         **_public(".tensor"),
         "TensorVariable": variables.TensorVariable,
+        "Elemwise": scalars.Elemwise,
+        "Subtensor": variables.Subtensor,
         "config": config,
         "_shared": graphc.shared,
     }
@@ -150,19 +154,45 @@ def _tensor() -> Modules:
         ".tensor.nnet.nnet": nnet,
         ".tensor.nnet.sigm": _public(".tensor.nnet", "hard_sigmoid sigmoid softplus ultra_fast_sigmoid"),
         ".tensor.opt": {**_public(".tensor", "Assert"), "assert_op": graphc.tensor.Assert()},
-        ".tensor.shared_randomstreams": _public(".tensor.random", "RandomStreams"),
+        ".tensor.elemwise": {"Elemwise": scalars.Elemwise},
+        ".tensor.shared_randomstreams": {
+            **_public(".tensor.random", "RandomStreams"),
+            **_from(variables, "RandomStateSharedVariable"),
+        },
         ".tensor.signal.downsample": {**pool, "max_pool_2d": pool["pool_2d"]},
-        ".tensor.sort": _public(".tensor", "argsort sort"),
-        ".tensor.subtensor": _public(".tensor", "inc_subtensor set_subtensor take"),
+        ".tensor.sort": _public(".tensor", "argsort argtopk sort topk topk_and_argtopk"),
+        ".tensor.subtensor": {
+            **_public(".tensor", "inc_subtensor set_subtensor take"),
+            "Subtensor": variables.Subtensor,
+        },
         ".tensor.type": _public(".tensor", "TensorType"),
         ".tensor.var": {"TensorConstant": Constant, "TensorVariable": variables.TensorVariable},
     }
 
 
+def _scalar() -> Modules:
+    tensor = _public(".tensor")
+    names = {
+        **{name: tensor[name] for name in (*SCALAR_OPS, "abs_", "and_", "or_", "constant") if name in tensor},
+        **scalars.TYPES,
+        **scalars.KINDS,
+        **_from(scalars, "BinaryScalarOp Scalar ScalarOp UnaryScalarOp float_out int_out"),
+        **dict.fromkeys(("same_out", "same_out_nocomplex", "same_out_float_only"), scalars.same_out),
+        **dict.fromkeys(("upcast_out", "upcast_out_no_complex", "upcast_out_nobool"), scalars.upcast_out),
+        **dict.fromkeys(("upgrade_to_float", "upgrade_to_float_no_complex"), scalars.upgrade_to_float),
+        "as_scalar": graphc.tensor.as_tensor_variable,
+        "get_scalar_type": scalars.Scalar,
+        "Identity": Identity,
+        "upcast": helpers.upcast,
+    }
+    return {".scalar": names, ".scalar.basic": names}
+
+
 def _gpu() -> Modules:
-    dnn = {name: value for name, value in vars(gpu).items() if name.startswith("dnn_")}
+    dnn = {name: value for name, value in vars(gpu).items() if name.startswith(("dnn_", "GpuDnn"))}
     transfers = "as_cuda_ndarray_variable as_gpuarray_variable gpu_contiguous gpu_from_host host_from_gpu"
-    moves = dict.fromkeys(transfers.split(), gpu.unmoved)
+    moves = dict.fromkeys(transfers.split(), gpu.unmoved) | _from(gpu, "GpuAllocEmpty gpu_alloc_empty")
+    moves |= dict.fromkeys(("GpuContiguous", "GpuFromHost", "HostFromGpu"), gpu.Transfer)
     state = dict.fromkeys(("cuda_available", "cuda_enabled", "pygpu_activated"), gpu.is_wanted)
     back_end = {
         "": {**moves, **_from(gpu, "synchronize use"), "__computed__": state},

@@ -50,6 +50,10 @@ class ShapeError(GraphError, ValueError):
     """Sizes do not fit together."""
 
 
+class AxisError(ShapeError, IndexError):
+    """A tensor has no such axis."""
+
+
 class IndexRangeError(GraphError, IndexError):
     """An index lies outside its axis."""
 

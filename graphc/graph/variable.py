@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from graphc.graph.op import Op
 
 
+_OF_ONE_GRAPH = ("access", "test_value")  # what a tag holds that follows from the inputs
+
+
 class Variable(Operators):
     """A symbolic tensor. To Python, variables compare by identity. Users may set attributes on them."""
 
@@ -123,6 +126,8 @@ class Apply:
         node = Apply(self.op, inputs, [output.type for output in self.outputs], self.origin)
         for new, old in zip(node.outputs, self.outputs, strict=True):
             new.name = old.name
+            if tag := vars(old.tag):  # frameworks note roles there
+                vars(new.tag).update((key, tag[key]) for key in tag if key not in _OF_ONE_GRAPH)
         return node
 
     def __getstate__(self) -> tuple[Any, ...] | None:

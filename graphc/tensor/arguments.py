@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.graph.errors import DomainError, GraphError, GraphTypeError, ShapeError
+from graphc.graph.errors import AxisError, DomainError, GraphError, GraphTypeError, ShapeError
 from graphc.graph.types import INTEGERS
 from graphc.graph.variable import Constant, Variable
 from graphc.ops.checks import Check
@@ -50,7 +50,7 @@ def per_axis(value: Any, rank: int, what: str, least: int = 1) -> tuple[int, ...
 def one_axis(axis: Any, ndim: int) -> int:
     index = fixed_int(axis, "an axis")
     if not -ndim <= index < ndim:
-        raise ShapeError(f"axis {index} is out of range for {ndim} dimensions")
+        raise AxisError(f"axis {index} is out of range for {ndim} dimensions")
     return index % ndim
 
 

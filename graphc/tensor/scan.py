@@ -104,7 +104,7 @@ def run_loop(
     for x in tapped:
         copy_test_value(x, loop.element(x), 0)
     recurrences = [_Recurrence.of(spec, number) for number, spec in enumerate(_listed(outputs_info))]
-    earlier = [x for recurrence in recurrences if recurrence for x in recurrence.earlier()]
+    earlier = [x for recurrence in recurrences if recurrence for x in recurrence.earlier(recurrence.state)]
 
     with origin.in_step() as in_step:
         outputs, updates, loop.stop = _returned(fn(*loop.sequences, *earlier, *fixed))
@@ -139,6 +139,18 @@ def run_loop(
         ]
     new_values = {x: noting(results.final[own.state]) for x, own in carried.items() if own.is_returned}
     return Looped(stacks, last, Updates(new_values))
+
+
+def first_step(
+    fn: Callable[..., Any], sequences: Any, outputs_info: Any, non_sequences: Any, go_backwards: bool | None
+) -> tuple[list[Variable], Updates]:
+    """What a `scan` of one step gives, with no loop."""
+    elements = [x[-1 if go_backwards else 0] for spec in _listed(sequences) for x in _tapped(spec)]
+    recurrences = filter(None, (_Recurrence.of(spec, n) for n, spec in enumerate(_listed(outputs_info))))
+    earlier = [x for recurrence in recurrences for x in recurrence.earlier(recurrence.initial)]
+    fixed = [as_tensor_variable(x) for x in _listed(non_sequences)]
+    outputs, updates, _ = _returned(fn(*elements, *earlier, *fixed))
+    return [rebroadcast(restore_axes(x, [0]), (False, *x.broadcastable)) for x in outputs], Updates(updates)
 
 
 def _unlisted(outputs: list[Variable]) -> Any:
@@ -203,8 +215,8 @@ class _Recurrence:
         copy_test_value(initial, state := initial.type(name))
         return cls(number, initial, state, None if taps == [-1] else taps)
 
-    def earlier(self) -> list[Variable]:
-        return [self.state[tap] for tap in self.taps] if self.taps else [self.state]
+    def earlier(self, state: Variable) -> list[Variable]:
+        return [state[tap] for tap in self.taps] if self.taps else [state]
 
     def last(self, final: Variable) -> Variable:
         return final[-1] if self.taps else final

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.compat.spellings.hooks import Mender
+from graphc.compat.hooks import Mender
 
 
 def _flipped(kernel: Any, channels_first: bool) -> Any:

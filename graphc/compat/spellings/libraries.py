@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.compat.spellings.hooks import Mender, supply
+from graphc.compat.hooks import Mender, supply
 
 
 class _EmptyArray(np.ndarray[Any, Any]):

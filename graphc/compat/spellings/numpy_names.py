@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.compat.spellings.hooks import supply
+from graphc.compat.hooks import supply
 
 _RENAMED = {
     "Inf": "inf",

@@ -11,8 +11,8 @@ import io
 import math
 from typing import Any, NamedTuple
 
+from graphc.compat.hooks import Mender, supply
 from graphc.compat.pickles import Unpickler
-from graphc.compat.spellings.hooks import Mender, supply
 
 
 class ArgSpec(NamedTuple):

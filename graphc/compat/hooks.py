@@ -65,8 +65,11 @@ class _StandIns(MetaPathFinder, Loader):
         sys.modules[module.__name__] = import_module(self._modules[module.__name__])
 
 
-def install(menders: Mapping[str, Mender], stand_ins: Mapping[str, str]) -> None:
+def mend(menders: Mapping[str, Mender]) -> None:
     for name in menders.keys() & sys.modules.keys():
         menders[name](sys.modules[name])
     sys.meta_path.insert(0, _Mending(menders))
-    sys.meta_path.append(_StandIns(stand_ins))  # last, so that a real module of that name wins
+
+
+def stand_in(modules: Mapping[str, str]) -> None:
+    sys.meta_path.append(_StandIns(modules))  # last, so that a real module of that name wins
