@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 FUNCTION = "function"  # the kind of a scope that is a call
 
+_NOT_USERS = ("graphc", "contextlib", "functools", "threading", "concurrent")
+
 serials = count(1)
 
 
@@ -22,7 +24,7 @@ Path: TypeAlias = tuple[Scope, ...]  # the outermost first
 
 
 def is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] != "graphc"
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_USERS
 
 
 @dataclass(frozen=True)

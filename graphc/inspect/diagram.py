@@ -23,6 +23,7 @@ from graphc.inspect.subjects import Results, can_infer, kind_of, symbolic_shapes
 from graphc.ops.branch import IfElse
 from graphc.ops.scan import Scan
 from graphc.reports.description import Description, Part
+from graphc.reports.modules import Place
 from graphc.reports.plan import Step
 
 _MOST_ROWS = 16
@@ -49,6 +50,7 @@ class Box:
     origin: Origin | None = None  # of its node, or of its costliest
     within: tuple[Body, ...] = ()  # the outermost first. A loop's or a branch's own box is inside it.
     closes: bool = False  # it is such a box
+    place: Place | None = None  # of a step
     name: str = ""  # of a node's output
 
     @property
@@ -192,7 +194,7 @@ def as_run(described: Description) -> Diagram:
             body = draw(step.body, within)
             if group := part.group:
                 box = Box("step", step.title, step.built_at, None, group.nodes, step, part.origin, within)
-                box.closes = bool(step.body)
+                box.closes, box.place = bool(step.body), part.place
                 body = [diagram.add(box, group.reads, group.writes, body)]
             boxes += body
         return boxes

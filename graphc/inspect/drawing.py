@@ -74,9 +74,8 @@ def interior(
     # A module whose forward pass was fused away has no wire. Links that are not drawn keep it in its row.
     wired = {end for pair in fold.wires for end in pair}
     links = {(numbers[a], numbers[b]): Link(1) for a, b in pairwise(fold.modules) if not {a, b} <= wired}
-    links |= {
-        pair: Link(_SMALL_CHARACTER * len(labels[pair]) + 8, _is_main(own)) for pair, own in wires.items()
-    }
+    for (a, b), own in wires.items():
+        links[a, b] = Link(_SMALL_CHARACTER * len(labels[a, b]) + 8, _is_main(own), a > b and (b, a) in wires)
     extents = [_PORT if isinstance(member, Port) else sizes[member] for member in members]
     placed = place(extents, links, *([numbers[x] for x in own] for own in (entries, phases, exits)))
     layout = {

@@ -52,7 +52,7 @@ class Folding:
         self._readers: dict[Box, list[Place]] = defaultdict(list)
         for edge in diagram.edges:
             if edge.source.kind == "shared" and edge.target.origin:
-                self._readers[edge.source].append(modules.of(edge.target.origin))
+                self._readers[edge.source].append(self.place(edge.target))
         self.top = Fold("top", "", Place(), "", is_open=True)
         self._folds: dict[tuple[Fold, str, object], Fold] = {}
         self.paths = {box: self._put(box) for box in diagram.boxes}  # the folds around each, the top first
@@ -66,12 +66,12 @@ class Folding:
     def place(self, box: Box) -> Place:
         """A weight goes with what first reads it, which after fusion may be another layer's step."""
         if box.origin:
-            return self._modules.of(box.origin)
+            return box.place or self._modules.of(box.origin)
         readers = self._readers.get(box, [Place()])
         if box.leaf and not box.leaf.ndim:  # a learning rate, say, which is no layer's
             phase = FORWARD if any(place.phase == FORWARD for place in readers) else UPDATE
             return Place(common(place.module for place in readers), phase)
-        return min(readers, key=lambda place: PHASES.index(place.phase))
+        return min(readers, key=lambda place: (PHASES.index(place.phase), not place.module))
 
     def _put(self, box: Box) -> list[Fold]:
         path = [self.top]

@@ -36,6 +36,7 @@ def graphviz(source: str) -> Any:
 class Link(NamedTuple):
     label: float  # its width
     is_main: bool = False  # it is kept straight, where that can be done
+    goes_back: bool = False  # it has no say in which box is above the other
 
 
 def place(
@@ -48,7 +49,7 @@ def place(
     """`first` and `last` get rows of their own. Those in `below` stand in a column under the others."""
     if not sizes:
         return Placement((0, 0), [], {})
-    rows = _rows(len(sizes), list(edges))
+    rows = _rows(len(sizes), [pair for pair, link in edges.items() if not link.goes_back])
     near = {(a, b): link for (a, b), link in edges.items() if abs(rows[b] - rows[a]) <= _MOST_ROWS_CROSSED}
     lowest = sorted(set(range(len(sizes))).difference(first, below, last), key=lambda n: (rows[n], n))[-1:]
     near = dict.fromkeys(pairwise([*lowest, *below]), Link(1, True)) | near
@@ -61,8 +62,9 @@ def place(
             for n, (w, h) in enumerate(sizes)
         ),
         *(
-            f"{a} -> {b} [label=<{_ROOM.format(round(label))}>, weight={8 if is_main else 1}]"
-            for (a, b), (label, is_main) in near.items()
+            f"{a} -> {b} [label=<{_ROOM.format(round(label))}>, weight={8 if is_main else 1}, "
+            f"constraint={not goes_back}]"
+            for (a, b), (label, is_main, goes_back) in near.items()
         ),
         *(f"{{rank={rank}; {' '.join(map(str, own))}}}" for rank, own in (("source", first), ("sink", last))),
     ]

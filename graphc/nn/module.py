@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -27,7 +29,8 @@ _calling: ContextVar[Module | None] = ContextVar("calling", default=None)  # the
 _held_at: ContextVar[Mapping[int, Path]] = ContextVar(
     "paths"
 )  # of the modules in the outermost, by their ids
-_serials: WeakKeyDictionary[SharedVariable, int] = WeakKeyDictionary()
+_serials: WeakKeyDictionary[SharedVariable, dict[int, int]] = WeakKeyDictionary()
+_class_names: set[str] = set()
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
@@ -63,6 +66,10 @@ class Module:
     training = True
     built_at: tuple[origin.Frame, ...] = ()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _class_names.add(cls.__name__)
+
     def __new__(cls, *args: Any, **options: Any) -> Self:
         module = super().__new__(cls)
         if cls.forward.__module__.startswith("graphc."):  # a user's own `forward` has lines to point at
@@ -77,7 +84,7 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        paths = _held_at.get(None) or _entered(self)
+        paths = _held_at.get(None) or _entered(_outermost(self))
         # One that the outermost module does not hold, such as a loss made in `forward`, goes by its class.
         path = paths.get(id(self)) or (*origin.module_path(), _own_scope(self))
         calling, known = _calling.set(self), _held_at.set(paths)
@@ -191,6 +198,23 @@ class Module:
 explain_missing(Module, "a module", OF_MODULES)
 
 
+def _outermost(module: Module) -> Module:
+    """A method other than `forward`, such as `encode`, may be calling a module that its own holds."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        code = frame.f_code
+        if (
+            code.co_argcount
+            and ["", *code.co_qualname.split(".")][-2] in _class_names
+            and code.co_name != "__init__"
+        ):
+            owner = frame.f_locals.get(code.co_varnames[0])
+            if isinstance(owner, Module) and any(own is module for own in owner.named_modules().values()):
+                module = owner
+        frame = frame.f_back
+    return module
+
+
 def _entered(root: Module) -> dict[int, Path]:
     """The outermost module names all that it holds, so that reports say which layer they mean."""
     for name, variable in root.state().items():
@@ -207,9 +231,10 @@ def _entered(root: Module) -> dict[int, Path]:
 
 def _own_scope(module: Module) -> Scope:
     """Its state stands for it, since a graph keeps that alive and not the module."""
-    first, serial = next(iter(module.state().values()), None), next(serials)
-    name = type(module).__name__
-    return Scope(name, name, serial if first is None else _serials.setdefault(first, serial))
+    state, serial, name = list(module.state().values()), next(serials), type(module).__name__
+    return Scope(
+        name, name, _serials.setdefault(state[0], {}).setdefault(len(state), serial) if state else serial
+    )
 
 
 def current_streams() -> MRG_RandomStreams:

@@ -14,6 +14,7 @@ from graphc.backends.script import launches_of_a_call
 from graphc.execute.planner import Planned
 from graphc.execute.region import BranchStep, DeferStep, HostStep, LoopStep, Region, TemplateStep
 from graphc.execute.segment import Segment
+from graphc.graph.log import MERGED, Rewrite
 from graphc.graph.origin import Origin
 from graphc.graph.report import Names, built_at
 from graphc.graph.shapes import Shapes
@@ -30,7 +31,7 @@ from graphc.plan.groups import Group
 from graphc.plan.inplace import sources
 from graphc.plan.layout import Layout
 from graphc.plan.schedule import Schedule
-from graphc.reports.modules import Modules, Place
+from graphc.reports.modules import UPDATE, Modules, Place, common
 from graphc.reports.plan import Plan, Step
 
 # The segment that runs in a stage's place, and its free sizes; None if only running tells.
@@ -88,6 +89,7 @@ class Description:
         self._writer: dict[Variable, str] = {}
         self._counts: Counter[str] = Counter()
         self._unplanned = False
+        self._shared: dict[Origin, Place] = {}
         steps = self._region(region, "")
         later = "steps with sizes of ? are planned when a call reaches them" * self._unplanned
         programs = [assembly.linked for assembly, _ in self.assemblies]
@@ -135,8 +137,20 @@ class Description:
         self.shapes.of.update(shapes.of)
         self.shapes.sizes.update(shapes.sizes)
 
+    def _note_merges(self, log: Sequence[Rewrite]) -> None:
+        """What the updates of several layers have in common, like Adam's corrections, is none of theirs."""
+        for entry in log:
+            if entry.name == MERGED and entry.node and (twin := entry.after[0].owner):
+                places = (
+                    self._shared.get(twin.origin) or self.modules.of(twin.origin),
+                    self.modules.of(entry.node.origin),
+                )
+                if all(place.phase == UPDATE for place in places):
+                    self._shared[twin.origin] = Place(common(place.module for place in places), UPDATE)
+
     def _region(self, region: Region, prefix: str) -> tuple[Step, ...]:
         self.regions.append(region)
+        self._note_merges(region.log)
         steps: list[Step] = []
         for stage in region.stages:
             steps += (
@@ -234,7 +248,7 @@ class Description:
 
     def _step(self, group: Group, key: Hashable, layout: Layout | None, prefix: str) -> Step:
         number, origin = self._next(prefix), costliest(group).origin
-        place = self.modules.of(origin)
+        place = self._shared.get(origin) or self.modules.of(origin)
         self.parts[number] = Part(
             key, group, layout, origin, place, any(node.origin in self.promotions for node in group.nodes)
         )

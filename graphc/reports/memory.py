@@ -39,7 +39,7 @@ class Timeline:
         for step in _in_order(described.plan.steps, counts):
             self._moments[step.number] = range(end, end := end + max(1, counts.get(step.number, 1)))
         self.blocks = [block for each in described.assemblies for block in self._in_arena(*each)]
-        self.blocks += self._held(end - 1)
+        self.blocks += self._held(end - 1) if described.assemblies else []  # NumPy keeps its own books
         changes = [0] * (end + 1)
         for block in self.blocks:
             changes[block.first] += block.nbytes

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from graphc.graph.origin import Origin
 from graphc.graph.patterns import uniform_value
 from graphc.graph.scopes import FUNCTION, Path
+from graphc.graph.shared import SharedVariable
 from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.scan import Scan
@@ -45,14 +46,19 @@ class Modules:
             node for node in _with_bodies(nodes) if node not in loose and uniform_value(node.out) is None
         ]
         self._names = _names({node.origin.path for node in built})
-        self.kinds = {name: path[-1].kind for path, name in reversed(self._names.items()) if name}
+        self.kinds = {
+            name: path[-1].kind.replace(FUNCTION, "") for path, name in reversed(self._names.items()) if name
+        }
+        self._moved: dict[int, Name] = {}  # by an origin's serial, which its gradient shares
         self._turns: dict[Name, int] = {}
         for origin in sorted((node.origin for node in built), key=lambda origin: -origin.serial):
             name = self._as_built(origin).module
             self._turns |= {name[: n + 1]: origin.serial for n in range(len(name))}
-        self._places = {node.origin: self._as_built(node.origin)._replace(phase=UPDATE) for node in updating}
         using = [node for node in nodes if node not in loose and not node.origin.gradient]
-        self._place_updates(flow, list(loose), updates, self._homes(using))
+        homes = self._homes(using)
+        self._place_penalties(using, homes)
+        self._places = {node.origin: self._as_built(node.origin)._replace(phase=UPDATE) for node in updating}
+        self._place_updates(flow, list(loose), updates, homes)
 
     def of(self, origin: Origin) -> Place:
         return self._places.get(origin) or self._as_built(origin)
@@ -65,15 +71,28 @@ class Modules:
         path = origin.path
         while path not in self._names:
             path = path[:-1]
-        return Place(self._names[path], GRADIENT if origin.gradient else FORWARD)
+        return Place(
+            self._moved.get(origin.serial, self._names[path]), GRADIENT if origin.gradient else FORWARD
+        )
 
     def _homes(self, nodes: Iterable[Apply]) -> dict[Variable, Name]:
-        """Of each leaf: the innermost module that holds all its readers."""
-        readers: dict[Variable, list[Name]] = defaultdict(list)
+        """Of each shared variable: the first module that read it."""
+        homes: dict[Variable, Name] = {}
+        for node in sorted(nodes, key=lambda node: node.origin.serial):
+            for x in (x for x in node.op.reads(node) if isinstance(x, SharedVariable)):
+                homes[x] = homes.get(x) or self._as_built(node.origin).module
+        return homes
+
+    def _place_penalties(self, nodes: Iterable[Apply], homes: Mapping[Variable, Name]) -> None:
+        """What is computed from one layer's weights alone, like their squares' sum, goes with that layer."""
+        of: dict[Variable, Name | None] = dict(homes)
         for node in nodes:
-            for x in (x for x in node.op.reads(node) if not x.owner):
-                readers[x].append(self.of(node.origin).module)
-        return {x: common(names) for x, names in readers.items()}
+            tensors = (x for x in node.op.reads(node) if uniform_value(x) is None)
+            found = {of.get(x) for x in tensors}
+            if len(found) == 1 and (home := found.pop()) and node.origin.serial:
+                of.update(dict.fromkeys(node.outputs, home))
+                if not _in_module(node.origin.path):
+                    self._moved[node.origin.serial] = home
 
     def _place_updates(
         self,
@@ -136,7 +155,12 @@ def _names(paths: set[Path]) -> dict[Path, Name]:
     def is_silent(path: Path) -> bool:
         if _in_module(path):
             return [path] == models  # as in the names of its weights
-        return path == around_all[: len(path)] or (path not in paths and len(tree[path]) == 1)
+        if path == around_all[: len(path)] or [path[-1].name] == [model[0].name for model in models]:
+            return True
+        # One that only calls another. But a class says more than the function that it calls.
+        inner = [child[-1].name for child in tree[path]]
+        is_class = path[-1].name[0].isupper()
+        return path not in paths and len(inner) == 1 and (inner[0][0].isupper() or not is_class)
 
     names: dict[Path, Name] = {(): ()}
     counts: Counter[Name] = Counter()

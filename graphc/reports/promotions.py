@@ -8,18 +8,21 @@ from graphc.graph.origin import Origin
 from graphc.graph.traversal import toposort
 from graphc.graph.types import FLOATS
 from graphc.graph.variable import Apply, Variable
+from graphc.ops.conv import ConvOp
+from graphc.ops.matmul import MatMul
 from graphc.ops.reduce import Reduce
 from graphc.ops.scan import Scan
 
 
 def promotions(outputs: Sequence[Variable]) -> set[Origin]:
-    """Not those that the same line and layer narrow again, as a norm does with its statistics."""
+    """Not those that the same line and layer narrow again before any product, as a norm does."""
     found: set[Origin] = set()
     escaping = set(outputs)
     for node in reversed(toposort(outputs)):
         if isinstance(node.op, Scan):
             found |= promotions(node.op.results)
-        goes_on = any(x in escaping and x.dtype == "float64" for x in node.outputs)
+        is_costly = isinstance(node.op, MatMul | ConvOp)
+        goes_on = any((is_costly or x in escaping) and x.dtype == "float64" for x in node.outputs)
         escaping.update(x for x in node.op.reads(node) if goes_on or (x.owner and _are_apart(x.owner, node)))
         if goes_on and not node.origin.gradient and _widens(node):
             found.add(node.origin)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphc.graph.op import Op
+from graphc.graph.origin import inherit
 from graphc.graph.patterns import Node
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.pool import MaxPool, MaxPoolGrad, PoolOp, SumPool, SumPoolGrad, Windows
@@ -111,7 +112,9 @@ def _gradient_example(x: Variable, pool: type[MaxPool], activation: Op | None = 
 )
 def rectify_after_pooling(node: Apply, x: Variable, active: Apply) -> Variable:
     """Exact, but for the sign of a zero."""
-    return active.op(node.op(x))
+    pooled = node.op(x)
+    with inherit(active.origin):
+        return active.op(pooled)
 
 
 @SPECIALISE.rule(
@@ -136,7 +139,11 @@ def gate_before_unpooling(node: Apply, x: Variable, unpool: Apply) -> Variable |
         return None
     if isinstance(found.op, Switches) and not is_torch:  # the first of its zeros may be a negative x
         return None
-    return unpool.op(node.op(g, rectify(top) if is_torch else relu_mask(top)), found.op(x, top), *image)
+    gated = node.op(g, rectify(top) if is_torch else relu_mask(top))
+    with inherit(found.origin):
+        switches = found.op(x, top)
+    with inherit(unpool.origin):
+        return unpool.op(gated, switches, *image)
 
 
 @SPECIALISE.rule(Node(MaxPoolGrad, "x", "y", "g"), example=lambda x: _gradient_example(-x, MaxPool))

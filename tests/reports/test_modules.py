@@ -50,6 +50,37 @@ def test_two_models_are_told_apart_and_one_that_is_called_twice_is_one():
     assert modules_of(f, (3, 4)) == ["Sequential.0", "Sequential#2.0", "Sequential.0"]
 
 
+def test_a_penalty_goes_with_its_weight_and_what_updates_share_with_no_layer():
+    net, x = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), T.fmatrix("x")
+    loss = net(x).sum() + sum(T.sqr(p).sum() for p in net.parameters())
+    steps = (
+        graphc.function([x], loss, updates=optim.Adam(net.parameters()).updates(loss))
+        .plan((3, 4), target="cpu")
+        .steps
+    )
+    for name in ("0.weight", "1.weight"):
+        assert {step.module for step in steps if any(x.startswith(f"new {name} ") for x in step.writes)} == {
+            name[0]
+        }
+    assert {step.module for step in steps if "pow" in step.ops} == {""}
+
+
+def test_a_rule_that_reorders_ops_leaves_each_in_its_layer():
+    net, x = (
+        nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU(), nn.MaxPool2d(3, 2), nn.Conv2d(2, 2, 1)),
+        T.ftensor4(),
+    )
+    f = graphc.function([x], T.grad(net(x).sum(), net[0].weight))
+    assert modules_of(f, (2, 2, 9, 9), op="Unpool") == ["2"]
+
+
+def test_layers_keep_their_names_under_any_method_and_in_a_wider_model():
+    block, x = Block(), T.fmatrix("x")
+    assert modules_of(graphc.function([x], block(block.helper(x))), (3, 4)) == ["layers.0", "layers.1"] * 2
+    f = graphc.function([x], nn.Sequential(block, nn.Linear(4, 4))(block(x)))
+    assert modules_of(f, (3, 4))[1:3] == ["Block.layers.1", "Sequential.0.layers.0"]
+
+
 def dense(x):
     return T.tanh(x.dot(graphc.shared(np.eye(4, dtype="float32"))))
 

@@ -170,6 +170,8 @@ def test_a_promotion_to_float64_stands_out_and_a_norms_statistics_do_not(show):
     assert page.locator("#written .promotes .row.first").all_text_contents() == ["mul to float64"]
     assert f"f64 3{X}4" in page.locator("#written .edge.wide").all_text_contents()
     assert len(listed(page, "Promotions")) == str(f.profile).count("PROMOTES TO float64") == 1
+    product = graphc.function([x], x.dot(np.eye(4)).astype("float32"))
+    assert show(product).locator("#written .promotes").count() == 1
     assert not show(graphc.function([x], normed)).locator(".promotes, .wide").count()
 
 

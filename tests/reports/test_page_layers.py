@@ -62,7 +62,7 @@ def test_resnet_opens_as_its_stages_and_each_weight_gradient_leads_to_its_own_la
             page.click(f"#{pane} [data-fit]")
         assert [name for name in readable(page, pane) if name in stages] == stages
 
-    peak = re.fullmatch(r"Peak: ([\d.]+) MiB at step (\d+) .*", page.text_content("#peak"))
+    peak = re.fullmatch(r"Peak: ([\d.]+) MiB at step (\d+), in .*", page.text_content("#peak"))
     plan = f.plan(*IMAGES)
     assert 0.8 * plan.arena_bytes < float(peak[1]) * 2**20 <= plan.arena_bytes
     chart, mark = (page.locator(name).bounding_box() for name in ("#memory svg", "#memory .peak"))
@@ -111,7 +111,7 @@ def test_a_transformer_opens_as_its_blocks(show):
         "embed",
         "encoder",
         "layers",
-        *"0123",
+        *(f"{n} Transformer" for n in range(4)),
     ]
 
 

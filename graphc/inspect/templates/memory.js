@@ -1,6 +1,8 @@
 // The bytes in use over a call: a column for each step, at its fullest.
 const KINDS = { forward: "forward", gradient: "gradients", scratch: "scratch", held: "outside the arena" };
 
+const described = ({ bytes, step }) => `${inBytes(bytes)} at step ${step.number}${step.module ? `, in ${step.module}` : ""}`;
+
 class Memory {
   constructor(section, select) {
     const svg = section.querySelector("svg"), heading = section.querySelector("h2");
@@ -12,7 +14,7 @@ class Memory {
     section.hidden = !this.peak;
     if (!this.peak) return;
     const { step, bytes } = this.peak;
-    add(heading, "button", { id: "peak" }, `Peak: ${inBytes(bytes)} at step ${step.number} ${step.module ?? ""}`).onclick = () => select(step);
+    add(heading, "button", { id: "peak" }, `Peak: ${described(this.peak)}`).onclick = () => select(step);
     svg.setAttribute("viewBox", `0 -12 ${this.columns.length} 112`);
     let below = this.columns.map(() => 100);
     for (const [kind, name] of Object.entries(KINDS)) {
@@ -32,7 +34,7 @@ class Memory {
     svg.onclick = event => select(under(event)?.step);
     svg.onpointermove = event => {
       const column = under(event);
-      tip.textContent = column ? `${inBytes(column.bytes)} at step ${column.step.number} ${column.step.module ?? ""}` : "";
+      tip.textContent = column ? described(column) : "";
     };
   }
 

@@ -18,7 +18,7 @@ class Outline {
       const line = add(add(list, "li"), "div"), hasMore = Outline.modulesIn(item).length > 0;
       const twist = add(line, hasMore ? "button" : "span", { class: "twist" });
       const name = add(line, "button", { class: "name", title: [item.module, item.className].join(" ") });
-      add(name, "bdi", {}, item.label);
+      add(name, "bdi", {}, /^\d+$/.test(item.label) && item.className ? `${item.label} ${item.className}`.slice(0, 13) : item.label);
       const seconds = total(steps.filter(({ module }) => `${module}.`.startsWith(`${item.module}.`)).map(step => step.seconds ?? 0));
       if (seconds) add(line, "span", { class: "quiet" }, inPercent(seconds));
       name.onclick = () => select(item);

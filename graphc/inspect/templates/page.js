@@ -5,12 +5,14 @@ const memory = new Memory(byId("memory"), select);
 const details = new Details(byId("details"), byId("grip"), memory, select);
 let selected;
 
+const fragmentOf = item => `#${encodeURI(item?.key.toWellFormed() ?? "")}`;
+
 // The URL holds the selection. A notebook's frame has none, and is not to add to the notebook's history.
 function select(item) {
-  if (item !== selected && location.protocol !== "about:") history.pushState(null, "", `#${encodeURI(item?.key ?? "")}`);
+  if (item !== selected && location.protocol !== "about:") history.pushState(null, "", fragmentOf(item));
   show(item);
 }
-const showSelectionOfUrl = () => show(items.find(item => `#${encodeURI(item.key)}` === location.hash));
+const showSelectionOfUrl = () => show(items.find(item => fragmentOf(item) === location.hash));
 
 function show(item) {
   selected = item;

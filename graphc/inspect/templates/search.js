@@ -21,7 +21,9 @@ function search(query) {
   const candidates = items.filter(isDistinct);
   const spelt = parts => parts.filter(Boolean).join("\n").toLowerCase().replace(/\w+/g, word => Object.hasOwn(OTHER_NAMES, word) ? `${word} ${OTHER_NAMES[word]}` : word);
   texts ??= FIELDS.map(field => candidates.map(item => spelt(field(item))));
-  const has = text => words.every(word => text.includes(word));
+  // `features.1` is not `features.10`.
+  const holds = (text, word) => text.split(word).slice(1).some(rest => !(/\d$/.test(word) && /^\d/.test(rest)));
+  const has = text => words.every(word => text.includes(word) && holds(text, word));
   const found = texts.map(own => candidates.filter((_, n) => has(own[n]))).find(some => some.length) ?? [];
   // Modules and ops of that name come first, and then the steps that run or read it.
   const isCalledSo = item => (item.fold || item.kind === "node") && has(spelt([item.title.split(" = ").at(-1), item.className]));

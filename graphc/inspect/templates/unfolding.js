@@ -49,7 +49,11 @@ function arrangeWire(wire, members, moved, height) {
     return `${start}${points[0]} C${points.slice(1).join(" ")}${to.port ? ` V${height}` : ""}`;
   });
   const goesOn = to.port || wire.sources.every(source => portOf(to, "in", source));
-  return { ...wire, from, to, goesOn, path: [...new Set(paths)], labelAt: moved(wire.labelAt) };
+  // A label keeps its distance from the nearest point of its wire.
+  const distance = ([x, y]) => Math.hypot(x - wire.labelAt[0], y - wire.labelAt[1]);
+  const nearest = wire.curve.reduce((best, point) => distance(point) < distance(best) ? point : best);
+  const labelAt = [moved(nearest)[0] + wire.labelAt[0] - nearest[0], moved(wire.labelAt)[1]];
+  return { ...wire, from, to, goesOn, path: [...new Set(paths)], labelAt };
 }
 
 const portOf = (member, side, source) => member.inside?.members.find(inner => inner.port === side && inner.source === source);
