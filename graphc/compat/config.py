@@ -27,7 +27,7 @@ _SETTING_OF = {
 _DEFAULTS = {**obsolete.DEFAULTS, "force_device": False, "on_unused_input": "raise"}
 _SECTIONS = {name[: dot.start()] for name in _DEFAULTS for dot in re.finditer(r"\.", name)}
 
-# Values that Theano took, and that change what it did: a pattern, what is used in their place, and the effect.
+# Values that changed what Theano did: a pattern, what is used in their place, and the effect.
 _NOT_OBEYED = {
     "cast_policy": (
         "numpy.*",

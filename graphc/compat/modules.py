@@ -14,6 +14,7 @@ from graphc.compat.importer import THEANO_VERSION
 from graphc.graph.variable import Constant
 from graphc.ops.elemwise import SCALAR_OPS, Identity
 from graphc.ops.scan import Scan
+from graphc.reports.profile import Profile
 from graphc.tensor.scan import Updates
 
 Names = dict[str, Any]
@@ -123,6 +124,7 @@ def _compile() -> Modules:
         ".compile.monitormode": _from(compiling, "MonitorMode"),
         ".compile.nanguardmode": _from(compiling, "NanGuardMode"),
         ".compile.ops": {**_public("", "as_op"), **_public(".tensor", "shape specify_shape")},
+        ".compile.profiling": {"ProfileStats": Profile},
         ".compile.sharedvalue": _public("", "shared SharedVariable"),
     }
     return {**modules, ".compile": {name: v for names in modules.values() for name, v in names.items()}}

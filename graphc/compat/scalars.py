@@ -27,7 +27,7 @@ from graphc.ops.shape import rebroadcast, sizes_of
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
-    """A scalar's type. It equals that of any tensor of its dtype, so `x.type in float_types` holds for both."""
+    """A scalar's type. It equals any tensor's of its dtype, so `x.type in float_types` serves both."""
 
     dtype: str
 

@@ -11,12 +11,16 @@ import graphc
 import graphc.tensor as T
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
-from graphc.nn.functional import ctc_loss
+
 
 
 def _costs(acts: Variable, act_lens: Variable, labels: Variable, label_lens: Variable) -> Variable:
     """As in warp-ctc, a label too long for its frames costs 0."""
-    return ctc_loss(T.nnet.logsoftmax(acts, axis=-1), labels, act_lens, label_lens, 0, "none", True)
+    places = T.arange(label_lens.max()).dimshuffle("x", 0)
+    lengths, starts = (x.dimshuffle(0, "x") for x in (label_lens, label_lens.cumsum() - label_lens))
+    ended = T.concatenate([labels, T.constant([-1], dtype="int32")])
+    rows = ended[T.switch(places < lengths, starts + places, -1)]
+    return T.nnet.ctc_loss(acts, rows, act_lens, zero_infinity=True)
 
 
 def _inputs() -> list[Variable]:
@@ -26,7 +30,7 @@ def _inputs() -> list[Variable]:
 def cpu_ctc_th(acts: Any, act_lens: Any, labels: Any, label_lens: Any) -> Variable:
     """A cost for each example, from (frames, batch, symbols) logits and the labels end to end.
 
-    The binding's gradient is that of the costs' sum, whatever is made of them. Learning rates were tuned to it.
+    The binding's gradient is that of the costs' sum, whatever is made of them, and programs were tuned to it.
     """
 
     def gradient(given: list[Variable], output_grads: list[Variable]) -> list[Variable | None]:

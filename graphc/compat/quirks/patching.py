@@ -21,7 +21,7 @@ def _is_graphcs(module: str) -> bool:
 
 
 def quirk(owner: Any, *names: str) -> Callable[[_F], _F]:
-    """The decorated function stands in for these of `owner`'s. It is given the original, then the arguments."""
+    """The decorated function stands in for these. It is given the original, and then the arguments."""
 
     def register(replacement: _F) -> _F:
         _patches.extend((owner, name, _by_caller(owner, name, replacement)) for name in names)

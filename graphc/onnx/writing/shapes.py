@@ -29,7 +29,12 @@ from graphc.ops.shape import (
 )
 
 
-@converts(Identity, Note, Again, AsSize, Rebroadcast, Mask, Check, Lengths, Show, Fetch)
+@converts(Note)
+def _noted(site: Site[Note], *inputs: Value) -> Value:
+    return inputs[site.node.inputs.index(site.op.reads(site.node)[0])]
+
+
+@converts(Identity, Again, AsSize, Rebroadcast, Mask, Check, Lengths, Show, Fetch)
 def _unchanged(site: Site[Any], x: Value, *others: Value) -> Value:
     """ONNX can neither assert nor print."""
     return x
