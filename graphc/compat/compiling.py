@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -109,6 +109,8 @@ def function(*args: Any, **options: Any) -> graphc.Function:
     mode = get_mode(given.get("mode"))
     given["mode"] = mode.translated() if isinstance(mode, Mode) else mode
     given["on_unused_input"] = given.get("on_unused_input") or config.on_unused_input
+    if given["on_unused_input"] == "raise" and any(map(_counts_as_used, _listed(given["inputs"]))):
+        given["on_unused_input"] = "ignore"
     if given.get("profile") is None and config.profile:
         given["profile"] = True
     if given.get("rebuild_strict") is False:
@@ -117,6 +119,16 @@ def function(*args: Any, **options: Any) -> graphc.Function:
     if made.profile and given.get("profile"):
         atexit.register(made.profile.at_exit)
     return made
+
+
+def _listed(inputs: Any) -> Sequence[Any]:
+    return inputs if isinstance(inputs, list | tuple) else ()
+
+
+def _counts_as_used(item: Any) -> bool:
+    """Whether the graph may need only its shape, and know that already. See quirks/leniency.py."""
+    x = item.variable if isinstance(item, graphc.In) else item
+    return isinstance(x, graphc.Variable) and hasattr(x.tag, "counts_as_used")
 
 
 def _retype(given: dict[str, Any]) -> None:

@@ -140,6 +140,8 @@ def _tensor() -> Modules:
         **_CONSIDER_CONSTANT,
         **_public(".tensor"),
         "TensorVariable": variables.TensorVariable,
+        **dict.fromkeys(("conj", "real"), graphc.tensor.as_tensor_variable),
+        "imag": graphc.tensor.zeros_like,
         "Elemwise": scalars.Elemwise,
         "Subtensor": variables.Subtensor,
         "config": config,

@@ -13,7 +13,6 @@ from graphc.graph.types import Array
 from graphc.graph.variable import Variable
 
 
-
 def _costs(acts: Variable, act_lens: Variable, labels: Variable, label_lens: Variable) -> Variable:
     """As in warp-ctc, a label too long for its frames costs 0."""
     places = T.arange(label_lens.max()).dimshuffle("x", 0)

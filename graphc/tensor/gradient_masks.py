@@ -11,6 +11,7 @@ A mask is a graph like any other, so one that meets no slope is never computed.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from graphc.ops.scalar import add, and_, divide, invert, mul, or_, rectify_grad,
 from graphc.ops.shape import (
     DimShuffle,
     Join,
+    Rebroadcast,
     alloc,
     filled_like,
     pad_left,
@@ -230,8 +232,12 @@ def _masked(node: Apply, number: int, given: Term, g: Variable) -> Term:
         assert count
         return count > 0
 
+    def flagged(condition: Variable) -> Variable:
+        """`unbroadcast` leaves an axis at length 1."""
+        return rebroadcast(condition, list(map(operator.or_, condition.broadcastable, x.broadcastable)))
+
     if g is given.value or _steers_only(op):
-        return Term(g, mask.moved(lambda condition: condition, x))
+        return Term(g, mask.moved(flagged if isinstance(op, Rebroadcast) else lambda condition: condition, x))
     if isinstance(op, DimShuffle):
         return Term(g, mask.moved(partial(op.undone, x=x), x))
     if isinstance(op, Gather) and mask.rows is None and mask.elements is None:

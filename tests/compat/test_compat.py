@@ -18,12 +18,6 @@ from tests.support import ROOT, Batch
 PICKLES = ROOT / "tests" / "reference" / "pickles"
 
 
-@pytest.fixture
-def theano():
-    graphc.compat.install()
-    return importlib.import_module("theano")
-
-
 def test_each_module_is_the_same_by_attribute_and_by_import(theano):
     functions = set()
     for path in [path for path in sys.modules if path.startswith("theano.")]:
@@ -35,7 +29,7 @@ def test_each_module_is_the_same_by_attribute_and_by_import(theano):
 
 def test_what_is_missing_says_so(theano):
     assert not hasattr(theano.tensor, "fft") and not hasattr(theano.config, "colour")
-    with pytest.raises(ImportError, match=r"theano\.sparse is not supported by graphc"):
+    with pytest.raises(ImportError, match=r"theano\.sparse\.basic is not supported by graphc"):
         import theano.sparse.basic
     with pytest.raises(ImportError, match=r"theano\.gof\.Optimizer is not supported by graphc"):
         from theano.gof import Optimizer  # noqa: F401

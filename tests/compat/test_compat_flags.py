@@ -45,6 +45,9 @@ def read(monkeypatch, tmp_path):
         RC.replace("float32", "'float32'  # faster").replace("cpu", "cpu ; or gpu"),
         RC.replace("\ndevice", "\n    device").removeprefix("[global]"),
         "[global]\nfloatX = float64\n[blas]\nldflags = -L/lib\n  -lblas\n" + RC,
+        RC.replace("\n\n", "\n[mode]=FAST_RUN\n"),
+        "[DEFAULT]\nfloatX = float32\nrem as on Windows\n"
+        + RC.replace("floatX = float32", "compiledir_format = C:\\50%"),
     ],
 )
 def test_theanorc_is_read_however_it_was_saved(content, read):
@@ -62,13 +65,23 @@ def test_later_sources_override_earlier_ones(read, monkeypatch):
     assert (config.nvcc.fastmath, config.gcc.cxxflags, config.lib.cnmem) == (False, "-Wl,-s", 0.8)
 
 
+@pytest.mark.parametrize(
+    "flag",
+    ["cast_policy=numpy+floatX", "int_division=floatX", "floatX=float16", "device=opencl0:0", "optimizer"],
+)
+def test_a_flag_that_theano_took_and_graphc_cannot_obey_is_warned_about(read, flag):
+    with pytest.warns(UserWarning, match=flag.partition("=")[0]):
+        read(flag)
+    assert graphc.config.floatX == ("float32" if "float16" in flag else "float64")
+
+
 def test_a_bad_flag_is_placed(read):
-    with pytest.raises(ValueError, match=r"rc0, line 2: floatX must be float32 or float64, got 'float16'"):
-        read(files=["[global]\nfloatX = float16"])
+    with pytest.raises(ValueError, match=r"rc0, line 2: floatX must be float32 or float64, got 'single'"):
+        read(files=["[global]\nfloatX = single"])
     with pytest.raises(ValueError, match=r"rc0, line 2: expected .* got 'device gpu'"):
         read(files=["[global]\ndevice gpu"])
     with pytest.raises(ValueError, match="THEANO_FLAGS: device must be cpu, gpu"):
-        read("device=opencl0:0")
+        read("device=tpu")
     with pytest.warns(UserWarning, match="THEANO_FLAGS: the flag flaotX is unknown"):
         read("flaotX=float32")
 

@@ -64,5 +64,5 @@ def test_theanos_modules_are_the_same_by_attribute_and_by_import():
     from theano.tensor.signal import pool
 
     assert theano.tensor.signal.pool is pool and pool.pool_2d is graphc.tensor.signal.pool.pool_2d
-    with pytest.raises(AttributeError, match=r"theano\.sparse is not supported by graphc"):
-        _ = theano.sparse
+    with pytest.raises(AttributeError, match=r"theano\.typed_list is not supported by graphc"):
+        _ = theano.typed_list

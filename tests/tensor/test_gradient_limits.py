@@ -257,3 +257,11 @@ def test_rows_of_nan_that_are_left_out_add_nothing_to_a_weights_gradient(device,
     w.set_value(start)
     values[3:, 0] = np.nan
     np.testing.assert_allclose(f(values, marks)[1].ravel(), slopes, atol=1e-7)
+
+
+def test_a_mask_passes_through_unbroadcast():
+    v, m = T.dvector(), T.dmatrix()
+    picked = T.unbroadcast(v.dimshuffle("x", 0), 0).sum(axis=1)[0]
+    gathered = T.unbroadcast(m.mean(0, keepdims=True), 0)[[0]].sum()
+    assert T.grad(picked, v).eval({v: [1, 2]}).tolist() == [1, 1]
+    assert T.grad(gathered, m).eval({m: np.ones((2, 2))}).tolist() == [[0.5, 0.5]] * 2

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import graphc.tensor as T
 from graphc.compat.quirks.patching import arguments, quirk
 from graphc.graph.errors import AxisError
 from graphc.graph.operators import Operators
-from graphc.graph.types import INTEGERS
+from graphc.graph.patterns import uniform_value
+from graphc.graph.types import INTEGERS, upcast
 from graphc.graph.variable import Constant, Variable
 from graphc.ifelse import ifelse
 from graphc.ops.elemwise import Cast
@@ -61,7 +62,33 @@ def _with_shape(name: str) -> Callable[..., Any]:
 quirk(T, "reshape")(_with_shape("newshape"))
 quirk(T, "alloc", "zeros", "ones")(_with_shape("shape"))
 quirk(T, "tile")(_with_shape("reps"))
-quirk(MRG_RandomStreams, "uniform", "normal", "truncated_normal", "binomial")(_with_shape("size"))
+quirk(T, "repeat")(_with_shape("repeats"))
+quirk(MRG_RandomStreams, "uniform", "truncated_normal")(_with_shape("size"))
+
+
+@quirk(MRG_RandomStreams, "normal", "binomial")
+def _draw(original: Callable[..., Variable], *args: Any, **options: Any) -> Variable:
+    """The parameters may be larger than the draw, which then serves all their rows."""
+    given = arguments(original, *args, **options).arguments
+    size = given["size"] = _shape(given.get("size"))
+    parameters = {name: T.as_tensor_variable(given[name]) for name in ("avg", "std", "p") if name in given}
+    if not (isinstance(size, list | tuple) and any(_exceeds(x, size) for x in parameters.values())):
+        return original(**given)
+    if "p" in parameters and given.get("n", 1) == 1:
+        chances: Variable = given["self"].uniform(size) < parameters["p"]
+        return chances.astype(given.get("dtype", "int64"))
+    noise = original(**{name: value for name, value in given.items() if name not in ("avg", "std")})
+    return T.cast(
+        parameters.get("avg", 0) + parameters.get("std", 1) * noise,
+        given.get("dtype") or upcast(noise.dtype, *(x.dtype for x in parameters.values())),
+    )
+
+
+def _exceeds(x: Variable, size: Sequence[Any]) -> bool:
+    ones = (uniform_value(T.as_tensor_variable(n)) == 1 for n in reversed(size))
+    return x.ndim > len(size) or any(
+        one and not flag for one, flag in zip(ones, x.broadcastable[::-1], strict=False)
+    )
 
 
 @quirk(Operators, "reshape")

@@ -15,7 +15,9 @@ def get_distribution(name: str) -> SimpleNamespace:
     own = metadata.distribution("graphc" if (is_theano := name.lower() == "theano") else name)
     version = THEANO_VERSION if is_theano else own.version
     location = str(own.locate_file(""))
-    return SimpleNamespace(project_name=name, version=version, parsed_version=parse_version(version), location=location)
+    return SimpleNamespace(
+        project_name=name, version=version, parsed_version=parse_version(version), location=location
+    )
 
 
 def parse_version(version: str) -> tuple[tuple[int, ...], int, int]:
