@@ -11,6 +11,9 @@ from graphc.darknet.cfg import Section
 from graphc.graph.variable import Variable
 from graphc.ops.constants import like
 from graphc.ops.scalar import rectify
+from graphc.tensor.gradient import disconnected_grad
+
+_LITTLE = 1e-4
 
 
 class Ramp(nn.Module):
@@ -51,7 +54,54 @@ class Stair(nn.Module):
         return pairs + rectify(x - 2 * pairs - 1)
 
 
+class Mish(nn.Module):
+    def forward(self, x: Variable) -> Variable:
+        return nn.functional.mish(x)
+
+
+class HardMish(nn.Module):
+    def forward(self, x: Variable) -> Variable:
+        return T.switch(x > 0, x, T.switch(x > -2, x * x / 2 + x, like(0, x)))
+
+
+def shares(x: Variable, axis: int) -> Variable:
+    """Each over the sum along `axis`, to which the fork adds a little."""
+    return x / (x.sum(axis, keepdims=True) + like(_LITTLE, x))
+
+
+class NormalizeChannels(nn.Module):
+    def forward(self, x: Variable) -> Variable:
+        return shares(rectify(x), 1)
+
+
+class SoftmaxOfChannels(nn.Module):
+    """The little that is added to the sum makes it matter whether the maximum is subtracted first."""
+
+    def __init__(self, subtract_max: bool) -> None:
+        self.subtract_max = subtract_max
+
+    def forward(self, x: Variable) -> Variable:
+        top = x.max(1, keepdims=True)
+        if self.subtract_max:
+            return shares(T.exp(x - top), 1)
+        shift = disconnected_grad(rectify(top))  # it cancels, and only keeps exp from overflowing
+        powers = T.exp(x - shift)
+        return powers / (powers.sum(1, keepdims=True) + like(_LITTLE, x) * T.exp(-shift))
+
+
+OF_THE_FORK: dict[str, Callable[[], nn.Module]] = {
+    "gelu": partial(nn.GELU, "tanh"),
+    "hard_mish": HardMish,
+    "mish": Mish,
+    "normalize_channels": NormalizeChannels,
+    "normalize_channels_softmax": partial(SoftmaxOfChannels, False),
+    "normalize_channels_softmax_maxval": partial(SoftmaxOfChannels, True),
+    "relu6": nn.ReLU6,
+    "revleaky": partial(nn.LeakyReLU, 0.1),
+    "swish": nn.SiLU,
+}
 _BY_NAME: dict[str, Callable[[], nn.Module]] = {
+    **OF_THE_FORK,
     "elu": nn.ELU,
     "hardtan": nn.Hardtanh,
     "leaky": partial(nn.LeakyReLU, 0.1),

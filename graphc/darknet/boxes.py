@@ -17,6 +17,7 @@ class Candidates(NamedTuple):
     centres: Array
     sizes: Array
     scores: Array  # a column for each class
+    objectness: Array | None = None  # if it must pass the threshold too
 
 
 class Detections(NamedTuple):
@@ -32,6 +33,19 @@ def non_maximum_suppression(boxes: Any, scores: Any, overlap: float = 0.45, clas
 
     One goes if its intersection over union with a better one that stays, of its class, is above `overlap`.
     """
+    return _suppress(boxes, scores, overlap, classes, None)
+
+
+def _distances(box: Array, others: Array) -> Array:
+    """Squared, between the centres, as a share of the squared diagonal of the box around both."""
+    apart = (((box[:2] + box[2:]) - (others[:, :2] + others[:, 2:])) ** 2).sum(1) / 4
+    diagonal = ((np.maximum(box[2:], others[:, 2:]) - np.minimum(box[:2], others[:, :2])) ** 2).sum(1)
+    shares: Array = apart / np.where(diagonal, diagonal, 1)
+    return shares
+
+
+def _suppress(boxes: Any, scores: Any, overlap: float, classes: Any, beta: float | None) -> Array:
+    """With `beta`, DIoU-NMS: boxes may overlap by more, namely their distance to that power."""
     corners, order = np.asarray(boxes, "float64"), np.argsort(-np.asarray(scores, "float64"), kind="stable")
     corners = corners.reshape(0, 4) if corners.shape == (0,) else corners
     labels = np.zeros(len(order)) if classes is None else np.asarray(classes)
@@ -48,19 +62,23 @@ def non_maximum_suppression(boxes: Any, scores: Any, overlap: float = 0.45, clas
             best, rest = rest[0], rest[1:]
             kept[best] = True
             shared = (np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest])).clip(0).prod(1)
-            rest = rest[~(shared > overlap * (areas[best] + areas[rest] - shared))]
+            allowed = overlap if beta is None else overlap + _distances(corners[best], corners[rest]) ** beta
+            rest = rest[~(shared > allowed * (areas[best] + areas[rest] - shared))]
     indices: Array = order[kept[order]]
     return indices
 
 
 def select(
-    found: Sequence[Candidates], height: int, width: int, threshold: float, overlap: float
+    found: Sequence[Candidates], height: int, width: int, threshold: float, overlap: float, beta: float | None
 ) -> Detections:
     parts = []
-    for centres, sizes, scores in found:
-        rows, classes = np.nonzero(scores > threshold)
+    for centres, sizes, scores, objectness in found:
+        passed = scores > threshold
+        rows, classes = np.nonzero(passed if objectness is None else passed & (objectness > threshold))
         corners = np.hstack([centres[rows] - sizes[rows] / 2, centres[rows] + sizes[rows] / 2])
-        parts.append((corners * (width, height, width, height), scores[rows, classes], classes))
+        parts.append((corners, scores[rows, classes], classes))
     boxes, scores, classes = map(np.concatenate, zip(*parts, strict=True))
-    kept = non_maximum_suppression(boxes, scores, overlap, classes)
-    return Detections(boxes[kept], scores[kept], classes[kept])
+    pixels = boxes * (width, height, width, height)
+    # The fork measures distances in fractions of the image's sides.
+    kept = _suppress(pixels if beta is None else boxes, scores, overlap, classes, beta)
+    return Detections(pixels[kept], scores[kept], classes[kept])

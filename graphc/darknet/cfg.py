@@ -18,6 +18,17 @@ _LONGEST_FILE = 2**20
 _MOST_LAYERS = 4096  # the deepest stock network has about 300
 _MOST_OPTIONS = 256  # in a section
 _NUMBER = r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
+_SHORT = {
+    "avg": "avgpool",
+    "conn": "connected",
+    "conv": "convolutional",
+    "deconv": "deconvolutional",
+    "local_avg": "local_avgpool",
+    "lrn": "normalization",
+    "max": "maxpool",
+    "silence": "empty",
+    "soft": "softmax",
+}
 
 
 class FormatError(GraphError, ValueError):
@@ -35,10 +46,32 @@ class Option(NamedTuple):
 class Section:
     """`index` counts layers from 0, and is -1 for [net]. A default of None makes an option required."""
 
+    fork = False  # whether it means what it does in AlexeyAB's fork
+    _repeats: Mapping[str, int] = {}  # the line that sets a key again, to something else
+
     def __init__(self, file: str, line: int, name: str, index: int) -> None:
         self.file, self.line, self.name, self.index = file, line, name, index
         self.options: dict[str, Option] = {}
         self._read: set[str] = set()
+
+    @property
+    def kind(self) -> str:
+        return _SHORT.get(self.name, self.name)
+
+    def part(self, keys: Collection[str], **defaults: object) -> Section:
+        """For a layer inside this one, which gets only the options in `keys`."""
+        part = Section(self.file, self.line, self.name, self.index)
+        part.options = {key: Option(str(value), self.line) for key, value in defaults.items()}
+        part.options |= {key: self.options[key] for key in keys if self._text(key, False) is not None}
+        part.fork = self.fork
+        return part
+
+    def add(self, key: str, option: Option) -> None:
+        first = self.options.setdefault(key, option)
+        if len(self.options) > _MOST_OPTIONS:
+            raise self.error(f"it has more than {_MOST_OPTIONS} options", key)
+        if first.text != option.text and key not in self._repeats:
+            self._repeats = {**self._repeats, key: option.line}
 
     def __str__(self) -> str:
         return f"layer {self.index} [{self.name}]" if self.index >= 0 else f"[{self.name}]"
@@ -53,11 +86,17 @@ class Section:
         warnings.warn_explicit(f"{self}: {cause}", UserWarning, self.file, line)
 
     def _text(self, key: str, required: bool) -> str | None:
+        if key in self._repeats and key not in self._read:
+            first = self.options[key].line
+            self.warn(f"`{key}` was already set on line {first}, and that one counts", self._repeats[key])
         self._read.add(key)
         if key not in self.options and required:
             near = "".join(f"; write `{k}` in lower case" for k in self.options if k.lower() == key)
             raise self.error(f"`{key}` is missing{near}")
         return self.options[key].text if key in self.options else None
+
+    def text(self, key: str) -> str:
+        return self._text(key, True) or ""
 
     def _number(self, key: str, text: str, least: float, most: float, whole: bool) -> float:
         if not re.fullmatch(_NUMBER, text) or (whole and float(text) % 1):
@@ -78,7 +117,7 @@ class Section:
         return self.integer(key, 0, -LARGEST) != 0
 
     def _list(self, key: str, least: int, most: int, whole: bool) -> list[float]:
-        entries = (self._text(key, True) or "").removesuffix(",").split(",")
+        entries = self.text(key).removesuffix(",").split(",")
         return [self._number(key, entry, least, most, whole) for entry in entries]
 
     def numbers(self, key: str, least: int = -LARGEST) -> tuple[float, ...]:
@@ -92,16 +131,25 @@ class Section:
             raise self.error(f"unknown {key} {quoted(text)}; {choices(text, allowed)}", key)
         return text or default
 
-    def check_unread(self, harmless: Collection[str], unsupported: Mapping[str, float | None]) -> None:
-        """`unsupported` has, for each such option, the value at which it does nothing."""
-        for key, (text, line) in self.options.items():
-            if key in self._read or key in harmless:
-                continue
-            if key not in unsupported:
+    def differs(self, key: str, value: float | str | None) -> bool:
+        """Whether the option is there, with another value than this."""
+        if key not in self.options:
+            return False
+        text = self.options[key].text
+        return (float(text) if re.fullmatch(_NUMBER, text) else text) != value
+
+    def refuse(self, key: str, idle: float | str | None, when: str = "") -> None:
+        """`idle` is the value at which the option does nothing."""
+        self._read.add(key)
+        if self.differs(key, idle):
+            option = f"{key}={self.options[key].text[:40]}"
+            raise self.error(f"`{option}` would change the result, and is not supported{when}", key)
+
+    def warn_of_unread(self, harmless: Collection[str]) -> None:
+        for key, (_, line) in self.options.items():
+            if key not in self._read and key not in harmless:
                 near = difflib.get_close_matches(key.lower(), sorted(self._read), 1, 0.75)
                 self.warn(f"`{key}` is ignored" + "".join(f"; did you mean `{k}`?" for k in near), line)
-            elif not (re.fullmatch(_NUMBER, text) and float(text) == unsupported[key]):
-                raise self.error(f"`{key}={text[:40]}` would change the result, and is not supported", key)
 
 
 def choices(word: str, allowed: Collection[str]) -> str:
@@ -130,14 +178,7 @@ def read_cfg(path: str | os.PathLike[str]) -> list[Section]:
                 raise FormatError(f"{file}:{number}: there are more than {_MOST_LAYERS:,} layers")
             sections.append(Section(file, number, header[1], len(sections) - 1))
         elif sections and (pair := re.fullmatch(r"([^][=]{1,80})=(.*)", line)):
-            key, text = pair.groups()
-            first = sections[-1].options.setdefault(key, Option(text, number))
-            if len(sections[-1].options) > _MOST_OPTIONS:
-                raise sections[-1].error(f"it has more than {_MOST_OPTIONS} options", key)
-            if first.text != text:
-                sections[-1].warn(
-                    f"`{key}` was already set on line {first.line}, and that one counts", number
-                )
+            sections[-1].add(pair[1], Option(pair[2], number))
         elif line:
             expected = "[section] or key=value" if sections else "[net]"
             raise FormatError(f"{file}:{number}: expected {expected}, got {line[:60]!r}")

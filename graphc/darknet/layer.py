@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from graphc.darknet.cfg import Section
@@ -10,6 +11,8 @@ from graphc.graph.errors import ShapeError
 from graphc.nn.module import Module
 
 WIDEST = 4096  # of a window, a stride or a padding
+
+Stride = int | tuple[int, int]  # down and across
 
 
 class Shape(NamedTuple):
@@ -46,6 +49,9 @@ class Layer(Module):
     """
 
     training_options: ClassVar[tuple[str, ...]] = ()  # only Darknet's own losses and trainer read these
+    unsupported_options: ClassVar[
+        tuple[tuple[str, float | str], ...]
+    ] = ()  # with the value that does nothing
 
     def __init__(self, section: Section, *inputs: Shape) -> None:
         self.section = section
@@ -54,6 +60,9 @@ class Layer(Module):
     def sources(cls, section: Section) -> tuple[int, ...]:
         """The layers that it reads; -1 is the network's input."""
         return (section.index - 1,)
+
+    def link(self, earlier: Sequence[Layer]) -> None:
+        """Meet the layers that come before it."""
 
     def output(self, x: Shape, /, *others: Shape) -> Shape:
         """The shape of the result for inputs of any size, or a ShapeError."""
@@ -71,10 +80,31 @@ class Layer(Module):
         pass
 
 
-def slid(x: Shape, channels: int, size: int, stride: int, padding: int) -> Shape:
+def earlier_layers(section: Section, key: str, most: int = 256) -> tuple[int, ...]:
+    """The indices of those that an option names. A negative one counts back from this layer."""
+    if len(given := section.integers(key)) > most:
+        raise section.error(f"`{key}` names {len(given):,} layers, and the limit is {most}", key)
+    indices = tuple(index + section.index if index < 0 else index for index in given)
+    for written, index in zip(given, indices, strict=True):
+        if not 0 <= index < section.index:
+            earlier = f"only layers 0 to {section.index - 1} come" if section.index else "no layer comes"
+            raise section.error(
+                f"{written} in `{key}` means layer {index}, but {earlier} before this one", key
+            )
+    return indices
+
+
+def strides(section: Section) -> Stride:
+    stride = section.integer("stride", 1, most=WIDEST)
+    down, across = (section.integer(key, stride, most=WIDEST) for key in ("stride_y", "stride_x"))
+    return down if down == across else (down, across)
+
+
+def slid(x: Shape, channels: int, size: int, stride: Stride, padding: int) -> Shape:
     """After a sliding window. `padding` is the total of both sides."""
     if size > min(x.height, x.width) + padding:
         raise ShapeError(
             f"a window of size {size} does not fit in its input of {x}, with {padding} of padding"
         )
-    return Shape(channels, *((n + padding - size) // stride + 1 for n in x[1:]))
+    steps = (stride, stride) if isinstance(stride, int) else stride
+    return Shape(channels, *((n + padding - size) // step + 1 for n, step in zip(x[1:], steps, strict=True)))

@@ -13,11 +13,11 @@ from graphc.compile.function import Function, function
 from graphc.darknet import weights
 from graphc.darknet.boxes import Detections, select
 from graphc.darknet.cfg import Section
-from graphc.darknet.heads import Head, Region, Yolo
-from graphc.darknet.joins import Shortcut
+from graphc.darknet.heads import Anchored, Head
+from graphc.darknet.joins import Sum
 from graphc.darknet.layer import Layer, Shape
 from graphc.darknet.plain import Cost
-from graphc.darknet.recurrent import Recurrent
+from graphc.darknet.recurrent import Stepped
 from graphc.graph.errors import GraphTypeError, IndexRangeError, ShapeError
 from graphc.graph.types import Array, TensorType
 from graphc.graph.variable import Variable
@@ -30,6 +30,11 @@ from graphc.tensor.math import as_float
 Size = tuple[int, int]  # height and width
 
 
+def _stops_gradient(section: Section) -> bool:
+    """In the fork, a value above 1 does so only for that many iterations, which is a schedule."""
+    return section.flag("stopbackward") and not (section.fork and section.differs("stopbackward", 1))
+
+
 class Network(Container):
     """What `load` returns. `network[i]` is layer i, and `options` holds the text of those in [net].
 
@@ -39,14 +44,14 @@ class Network(Container):
 
     def __init__(self, net: Section, input_shape: Shape, layers: Sequence[Layer]) -> None:
         super().__init__(*layers)
-        self.input_shape, self.header = input_shape, weights.Header()
+        self.input_shape, self.header = input_shape, weights.FORK_HEADER if net.fork else weights.Header()
         self.options = {key: option.text for key, option in net.options.items()}
-        heads = [i for i, layer in enumerate(layers) if isinstance(layer, Yolo | Region)]
+        heads = [i for i, layer in enumerate(layers) if isinstance(layer, Anchored)]
         last = max((i for i, layer in enumerate(layers) if not isinstance(layer, Cost)), default=0)
         self.outputs = tuple(heads or [last])
         self._file = net.file
-        self._frozen = max((i for i, x in enumerate(layers) if x.section.flag("stopbackward")), default=-1)
-        self._leading = ["steps", "batch"] if any(isinstance(x, Recurrent) for x in layers) else ["batch"]
+        self._frozen = max((i for i, x in enumerate(layers) if _stops_gradient(x.section)), default=-1)
+        self._leading = ["steps", "batch"] if any(isinstance(x, Stepped) for x in layers) else ["batch"]
         self._flat = not net.integer("height", 0, 0)
         self._functions: dict[tuple[str, tuple[bool, ...]], Function] = {}
 
@@ -66,9 +71,14 @@ class Network(Container):
         return [layer for layer in self if isinstance(layer, Layer)]
 
     @property
+    def dialect(self) -> str:
+        """Whose Darknet it follows: "pjreddie" or "alexeyab"."""
+        return "alexeyab" if self.layers[0].section.fork else "pjreddie"
+
+    @property
     def detects(self) -> bool:
         """Whether `detect` applies."""
-        return isinstance(self[self.outputs[0]], Head) and not self._flat and len(self._leading) == 1
+        return isinstance(self[self.outputs[0]], Head) and not self._flat
 
     def settings(self) -> str:
         return f"{self._file}, {self.input_shape}"
@@ -92,9 +102,9 @@ class Network(Container):
         """Whether each shortcut is a plain sum. Nothing else in the graph depends on the input's size."""
         shapes = self.shapes(size)
         return {
-            index: len({shapes[i] for i in layer.sources(layer.section)}) == 1
+            index: layer.lined_up(*(shapes[i] for i in layer.sources(layer.section)))
             for index, layer in enumerate(self.layers)
-            if isinstance(layer, Shortcut)
+            if isinstance(layer, Sum)
         }
 
     def _declared_shape(self) -> tuple[int | str, ...]:
@@ -123,7 +133,7 @@ class Network(Container):
         values = {-1: T.shape_padright(rows, 2) if self._flat else rows}
         for index, layer in enumerate(self.layers):
             options: dict[str, Any] = {"same_shape": same_shapes[index]} if index in same_shapes else {}
-            options |= {"steps": leading[0]} if isinstance(layer, Recurrent) else {}
+            options |= {"steps": leading[0]} if isinstance(layer, Stepped) else {}
             y = layer(*(values[i] for i in layer.sources(layer.section)), **options)
             values[index] = disconnected_grad(y) if index <= self._frozen else y
         results = [values[index % len(self)] for index in wanted]
@@ -160,17 +170,23 @@ class Network(Container):
     def detect(
         self, x: Any, threshold: float = 0.5, overlap: float = 0.45, device: str | None = None
     ) -> list[Detections]:
-        """For each image, the boxes that score above `threshold`, after non-maximum suppression by class."""
+        """For each image, the boxes that score above `threshold`, after non-maximum suppression by class.
+
+        Of sequences, the images of the first step come first. The last head's `nms_kind` counts.
+        """
         heads = [self[index] for index in self.outputs]
         if not self.detects:
             raise GraphTypeError(f"{self._file} does not take images to a yolo, region or detection layer")
         if not 0 <= threshold <= 1:
             raise ValueError(f"threshold must lie between 0 and 1, got {threshold}")
-        outputs, image = self._run(x, device), Shape(*np.shape(x)[1:])
+        outputs = [y.reshape(-1, *y.shape[-3:]) for y in self._run(x, device)]
+        image, beta = Shape(*np.shape(x)[-3:]), heads[-1].beta_nms
         found = (
             [h.decode(y, image) for h, y in zip(heads, ys, strict=True)] for ys in zip(*outputs, strict=True)
         )
-        return [select(candidates, image.height, image.width, threshold, overlap) for candidates in found]
+        return [
+            select(candidates, image.height, image.width, threshold, overlap, beta) for candidates in found
+        ]
 
     def save_weights(self, path: str | os.PathLike[str], complete: bool = False) -> None:
         """Write what the cfg reads. With `complete`, also what `dontload` and `dontloadscales` leave out."""

@@ -56,18 +56,19 @@ def norm_blocks(channels: int) -> list[Block]:
 
 
 class Batchnorm(Layer):
-    """On its own, it has no bias."""
+    """On its own, it has a bias only in the fork."""
 
     def __init__(self, section: Section, x: Shape) -> None:
         super().__init__(section)
         self.channels = x.channels
 
     def blocks(self, transposed: bool = False) -> list[Block]:
-        return norm_blocks(self.channels)
+        return [Block("norm.bias", (self.channels,))] * self.section.fork + norm_blocks(self.channels)
 
     def allocate(self) -> None:
         self.norm = BatchNorm(self.channels)
-        self.norm.bias = None
+        if not self.section.fork:
+            self.norm.bias = None
 
     def forward(self, x: Variable) -> Variable:
         y: Variable = self.norm(x)

@@ -6,19 +6,24 @@ from typing import ClassVar
 
 import graphc.tensor as T
 from graphc import nn
+from graphc.darknet.activations import Loggy
 from graphc.darknet.cfg import Section
 from graphc.darknet.layer import Block, Layer, Shape
 from graphc.darknet.weighted import Connected
 from graphc.graph.variable import Variable
-from graphc.ops.shape import size_of
+from graphc.ops.shape import sizes_of
 from graphc.tensor.nnet import sigmoid
 from graphc.tensor.scan import scan
 
 
-class Recurrent(Layer):
-    """The batch axis holds all examples of the first step, then all of the next. States start as zeros."""
+class Stepped(Layer):
+    """The batch axis holds all examples of the first step, then all of the next. `forward` takes `steps`."""
 
-    training_options = ("hidden",)  # the stock cfgs have it, though Darknet no longer reads it
+
+class Recurrent(Stepped):
+    """States start as zeros."""
+
+    training_options: ClassVar[tuple[str, ...]] = ("hidden",)  # in stock cfgs, though only the fork reads it
     names: ClassVar[tuple[str, ...]]  # of the parts, in file order; those in u read the input
     states: ClassVar[int] = 1
     activated: ClassVar[bool] = False
@@ -26,7 +31,7 @@ class Recurrent(Layer):
     def __init__(self, section: Section, x: Shape) -> None:
         super().__init__(section)
         self.outputs = section.integer("output", 1)
-        self.parts = {
+        self.parts: dict[str, Layer] = {
             name: Connected(
                 section,
                 x if name[0] == "u" else Shape(self.outputs),
@@ -36,7 +41,8 @@ class Recurrent(Layer):
         }
 
     def output(self, x: Shape, /, *others: Shape) -> Shape:
-        return next(part for name, part in self.parts.items() if name[0] == "u").output(x)
+        next(part for name, part in self.parts.items() if name[0] == "u").output(x)
+        return Shape(self.outputs)
 
     def blocks(self, transposed: bool = False) -> list[Block]:
         return [
@@ -53,19 +59,33 @@ class Recurrent(Layer):
         total: Variable = self.parts[f"u{letter}"](x) + self.parts[f"w{letter}"](state)
         return total
 
+    def _elman_step(self, x: Variable, before: Variable, shortcut: bool) -> list[Variable]:
+        hidden = self._gate("", x, before)
+        hidden = hidden + before if shortcut else hidden
+        return [self.parts["out"](hidden), hidden]
+
+    def _widths(self) -> list[int]:
+        """The channels of each state."""
+        return [self.outputs] * self.states
+
+    def _example(self, x: Variable) -> Variable:
+        """As the parts take it."""
+        return T.flatten(x, 2)
+
     def _step(self, x: Variable, *state: Variable) -> list[Variable]:
         """The next states. The first is the output."""
         raise NotImplementedError
 
     def forward(self, x: Variable, steps: Variable) -> Variable:
-        flat = T.flatten(x, 2)
-        rows, batch = size_of(flat, 0), size_of(flat, 0) // steps
-        sequence = T.unbroadcast(T.reshape(flat, [steps, batch, size_of(flat, 1)]), 0, 1, 2)
-        zeros = T.unbroadcast(T.zeros((batch, self.outputs), x.dtype), 0, 1)
-        stacks, _ = scan(
-            self._step, [sequence], [zeros] * self.states, name=self.section.name, return_list=True
-        )
-        return T.reshape(stacks[0], [rows, self.outputs, 1, 1])
+        x = self._example(x)
+        rows, channels, *space = sizes_of(x)
+        sequence = T.unbroadcast(T.reshape(x, [steps, rows // steps, channels, *space]), *range(x.ndim + 1))
+        zeros = [
+            T.unbroadcast(T.zeros((rows // steps, width, *space), x.dtype), *range(x.ndim))
+            for width in self._widths()
+        ]
+        stacks, _ = scan(self._step, [sequence], zeros, name=self.section.name, return_list=True)
+        return T.reshape(stacks[0], [rows, self.outputs, *(space or [1, 1])])
 
 
 class Rnn(Recurrent):
@@ -76,9 +96,24 @@ class Rnn(Recurrent):
         self.shortcut = section.flag("shortcut")
 
     def _step(self, x: Variable, *state: Variable) -> list[Variable]:
-        hidden = self._gate("", x, state[1])
-        hidden = hidden + state[1] if self.shortcut else hidden
-        return [self.parts["out"](hidden), hidden]
+        return self._elman_step(x, state[1], self.shortcut)
+
+
+class ForkRnn(Rnn):
+    """Its state has a size of its own, and `logistic` picks another activation for the part that reads that."""
+
+    def __init__(self, section: Section, x: Shape) -> None:
+        super().__init__(section, x)
+        self.hidden = section.integer("hidden", 1)
+        activation = [None, nn.Sigmoid(), Loggy()][section.integer("logistic", 0, 0, 2)]
+        self.parts = {
+            "u": Connected(section, x, outputs=self.hidden),
+            "w": Connected(section, Shape(self.hidden), activation, self.hidden),
+            "out": Connected(section, Shape(self.hidden)),
+        }
+
+    def _widths(self) -> list[int]:
+        return [self.outputs, self.hidden]
 
 
 class Gru(Recurrent):
@@ -86,12 +121,16 @@ class Gru(Recurrent):
 
     def __init__(self, section: Section, x: Shape) -> None:
         super().__init__(section, x)
-        self.tanh = section.flag("tanh")
+        self.tanh = not section.fork and section.flag("tanh")
 
     def _step(self, x: Variable, *state: Variable) -> list[Variable]:
         keep, reset = (sigmoid(self._gate(letter, x, state[0])) for letter in "zr")
         candidate = (T.tanh if self.tanh else sigmoid)(self._gate("h", x, reset * state[0]))
         return [keep * state[0] + (1 - keep) * candidate]
+
+
+class ForkGru(Gru):
+    names = ("uz", "ur", "uh", "wz", "wr", "wh")
 
 
 class Lstm(Recurrent):
@@ -101,3 +140,7 @@ class Lstm(Recurrent):
         admit, keep, show, candidate = (self._gate(letter, x, state[0]) for letter in "ifog")
         cell = sigmoid(keep) * state[1] + sigmoid(admit) * T.tanh(candidate)
         return [sigmoid(show) * T.tanh(cell), cell]
+
+
+class ForkLstm(Lstm):
+    names = ("wf", "wi", "wg", "wo", "uf", "ui", "ug", "uo")

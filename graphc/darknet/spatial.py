@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 import graphc.tensor as T
 from graphc import nn
 from graphc.darknet.cfg import Section
-from graphc.darknet.layer import WIDEST, Layer, Shape, slid
+from graphc.darknet.layer import WIDEST, Layer, Shape, Stride, slid, strides
 from graphc.graph.errors import ShapeError
 from graphc.graph.variable import Variable
 from graphc.nn.init import next_seed
@@ -15,22 +20,83 @@ from graphc.tensor.random import MRG_RandomStreams
 from graphc.tensor.random.base import drawn_once
 
 
-class Maxpool(Layer):
-    def __init__(self, section: Section, x: Shape) -> None:
-        super().__init__(section)
-        self.stride = section.integer("stride", 1, most=WIDEST)
-        self.size = section.integer("size", self.stride, most=WIDEST)
-        # This is the total of both sides. Any more would leave a window with no cell of the image.
-        self.padding = section.integer("padding", self.size - 1, 0, 2 * (self.size - 1))
-        sides = (self.padding // 2, self.padding - self.padding // 2)
-        self.pool = nn.MaxPool2d(self.size, self.stride, [sides, sides])
+class Blur(nn.Module):
+    """The fork's antialiasing. The layer before it has a stride of 1, and this takes the stride instead."""
 
-    def output(self, x: Shape, /, *others: Shape) -> Shape:
-        return slid(x, x.channels, self.size, self.stride, self.padding)
+    def __init__(self, channels: int, stride: Stride, taps: tuple[int, ...]) -> None:
+        self.channels, self.stride, self.taps, self.padding = channels, stride, taps, (len(taps) - 1) // 2
+
+    def output(self, x: Shape) -> Shape:
+        return slid(x, x.channels, len(self.taps), self.stride, 2 * self.padding)
 
     def forward(self, x: Variable) -> Variable:
-        y: Variable = self.pool(x)
+        window = np.outer(self.taps, self.taps) / sum(self.taps) ** 2
+        filters = T.as_tensor_variable(np.tile(window.astype("float32"), (self.channels, 1, 1, 1)))
+        return nn.functional.conv2d(x, filters, None, self.stride, self.padding, 1, self.channels)
+
+
+def stride_and_blur(section: Section, channels: int) -> tuple[Stride, Blur | None]:
+    if kind := section.integer("antialiasing", 0, 0):
+        return 1, Blur(channels, strides(section), (1, 1) if kind == 2 else (1, 2, 1))
+    return strides(section), None
+
+
+class _Pool(Layer):
+    pool: nn.Module
+    blur: Blur | None = None
+
+    def __init__(self, section: Section, stride: Stride) -> None:
+        super().__init__(section)
+        self.stride = stride
+        self.size = section.integer("size", section.integer("stride", 1, most=WIDEST), most=WIDEST)
+        # This is the total of both sides. Any more would leave a window with no cell of the image.
+        self.padding = section.integer("padding", self.size - 1, 0, 2 * (self.size - 1))
+
+    def _sides(self) -> list[tuple[int, int]]:
+        return [(self.padding // 2, self.padding - self.padding // 2)] * 2
+
+    def output(self, x: Shape, /, *others: Shape) -> Shape:
+        y = slid(x, x.channels, self.size, self.stride, self.padding)
+        return self.blur.output(y) if self.blur else y
+
+    def forward(self, x: Variable) -> Variable:
+        y: Variable = self.blur(self.pool(x)) if self.blur else self.pool(x)
         return y
+
+
+class Maxpool(_Pool):
+    """With `maxpool_depth`, each of `out_channels` is instead the maximum of channels that far apart."""
+
+    depth = 0
+
+    def __init__(self, section: Section, x: Shape) -> None:
+        stride, self.blur = stride_and_blur(section, x.channels)
+        super().__init__(section, stride)
+        self.pool = nn.MaxPool2d(self.size, self.stride, self._sides())
+        self.depth = section.integer("out_channels", 1) if section.flag("maxpool_depth") else 0
+        if self.depth:
+            section.refuse("antialiasing", 0, " with `maxpool_depth`")
+        if section.fork:
+            section.refuse("maxpool_zero_nonmax", 0)
+
+    def output(self, x: Shape, /, *others: Shape) -> Shape:
+        if not self.depth:
+            return super().output(x)
+        if x.channels % self.depth:
+            raise ShapeError(f"the channels of its input of {x} must be a multiple of {self.depth}")
+        return x._replace(channels=self.depth)
+
+    def forward(self, x: Variable) -> Variable:
+        if not self.depth:
+            return super().forward(x)
+        n, c, h, w = sizes_of(x)
+        return T.max(T.reshape(x, [n, c // self.depth, self.depth, h, w]), 1)
+
+
+class LocalAvgpool(_Pool):
+    def __init__(self, section: Section, x: Shape) -> None:
+        super().__init__(section, strides(section))
+        self.pool = nn.AvgPool2d(self.size, self.stride, self._sides(), count_include_pad=False)
 
 
 class Avgpool(Layer):
@@ -80,11 +146,7 @@ class Reorg(Layer):
             return Shape(x.size + self.extra)
         if x.channels % s**2 and (self.reverse or not self.flatten):
             raise ShapeError(f"the channels of its input of {x} must be a multiple of {s} x {s}")
-        if self.reverse:
-            return Shape(x.channels // s**2, x.height * s, x.width * s)
-        if x.height % s or x.width % s:
-            raise ShapeError(f"the height and width of its input of {x} must be multiples of {s}")
-        return Shape(x.channels * s**2, x.height // s, x.width // s)
+        return _rescaled(x, s, self.reverse)
 
     def forward(self, x: Variable) -> Variable:
         (n, c, h, w), s = sizes_of(x), self.stride
@@ -96,7 +158,41 @@ class Reorg(Layer):
         else:
             seen, order = ([c, h * w], [2, 1]) if self.flatten else ([c // s**2, h, s, w, s], [3, 5, 1, 2, 4])
             result = [c * s**2, h // s, w // s]
-        return T.reshape(T.transpose(T.reshape(x, [n, *seen]), [0, *order]), [n, *result])
+        return _shuffled(x, seen, order, result)
+
+
+class Reorg3d(Layer):
+    """Space to depth. `reverse` is not its inverse: it shuffles memory that it takes for the output's shape."""
+
+    def __init__(self, section: Section, x: Shape) -> None:
+        super().__init__(section)
+        self.stride, self.reverse = section.integer("stride", 1, most=WIDEST), section.flag("reverse")
+
+    def output(self, x: Shape, /, *others: Shape) -> Shape:
+        s = self.stride
+        if self.reverse and x.channels % s**4:
+            raise ShapeError(f"the channels of its input of {x} must be a multiple of {s**4}")
+        return _rescaled(x, s, self.reverse)
+
+    def forward(self, x: Variable) -> Variable:
+        (_, c, h, w), s = sizes_of(x), self.stride
+        if self.reverse:
+            return _shuffled(x, [s, s, c // s**4, h * s, w * s], [3, 4, 1, 5, 2], [c // s**2, h * s, w * s])
+        return _shuffled(x, [c, h // s, s, w // s, s], [3, 5, 1, 2, 4], [c * s**2, h // s, w // s])
+
+
+def _rescaled(x: Shape, s: int, enlarge: bool) -> Shape:
+    if enlarge:
+        return Shape(x.channels // s**2, x.height * s, x.width * s)
+    if x.height % s or x.width % s:
+        raise ShapeError(f"the height and width of its input of {x} must be multiples of {s}")
+    return Shape(x.channels * s**2, x.height // s, x.width // s)
+
+
+def _shuffled(x: Variable, seen: Sequence[Any], order: Sequence[int], result: Sequence[Any]) -> Variable:
+    """Each example is taken to have the shape `seen`, is transposed, and gets the shape `result`."""
+    n = size_of(x, 0)
+    return T.reshape(T.transpose(T.reshape(x, [n, *seen]), [0, *order]), [n, *result])
 
 
 class Crop(Layer):

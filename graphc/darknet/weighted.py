@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import graphc.tensor as T
 from graphc import nn
 from graphc.darknet.activations import activation_of
 from graphc.darknet.cfg import Section
-from graphc.darknet.layer import WIDEST, Block, Layer, Shape, slid
+from graphc.darknet.layer import WIDEST, Block, Layer, Shape, Stride, earlier_layers, slid
 from graphc.darknet.normalisation import BatchNorm, norm_blocks
+from graphc.darknet.spatial import Blur, stride_and_blur
 from graphc.graph.errors import ShapeError
 from graphc.graph.variable import Variable
+from graphc.nn.arguments import filled
 from graphc.ops.constants import like
+from graphc.ops.shape import size_of
 from graphc.tensor.gradient import disconnected_grad
 
 
@@ -64,9 +68,12 @@ class _Weighted(Layer):
         self.norm = BatchNorm(self.outputs) if self.batch_normalize else None
 
     def forward(self, x: Variable) -> Variable:
-        y = self.linear(x)
-        result: Variable = self.activation(self.norm(y) if self.norm else y)
-        return result
+        y: Variable = self.activation(self._normalised(x))
+        return y
+
+    def _normalised(self, x: Variable) -> Variable:
+        y: Variable = self.norm(self.linear(x)) if self.norm else self.linear(x)
+        return y
 
 
 class _Sliding(_Weighted):
@@ -82,27 +89,79 @@ class _Sliding(_Weighted):
 
 
 class Convolutional(_Sliding):
+    training_options = (
+        *("angle", "assisted_excitation", "dot", "grad_centr", "reverse"),
+        *("rotate", "stretch", "stretch_sway", "sway"),
+    )
+    unsupported_options = (("coordconv", 0),)
+    dilation, bin_output, shares = 1, False, False
+    blur: Blur | None = None
+    _strides: Stride | None = None
+    _owner: Convolutional | None = None  # of the weights that it shares, from `link` until `allocate`
+
     def __init__(self, section: Section, x: Shape) -> None:
         super().__init__(section, x)
+        self._strides, self.blur = stride_and_blur(section, self.outputs)
+        self.batch_normalize |= section.flag("cbn")
         self.groups = section.integer("groups", 1)
         self.binary, self.xnor, self.flipped = map(section.flag, ("binary", "xnor", "flipped"))
+        self.bin_output = section.flag("bin_output") and self.xnor
+        if self.xnor and section.fork:
+            self.groups = 1  # the fork overrules the option
+            for key, idle in {"dilation": 1, "antialiasing": 0}.items():
+                section.refuse(key, idle, " with `xnor`")
         if self.inputs % self.groups or self.outputs % self.groups:
             sizes = f"{self.inputs} input channels and {self.outputs} filters"
             raise section.error(f"{sizes} do not divide into {self.groups} groups", "groups")
+        dilation = section.integer("dilation", 1, most=WIDEST)
+        self.dilation = dilation if self.size > 1 else 1
+        if self.dilation > 1 and 2 * self.padding != self.size - 1:  # the fork would miscount its outputs
+            raise section.error("`dilation` needs an odd size, and pad=1", "dilation")
+
+    def link(self, earlier: Sequence[Layer]) -> None:
+        if "share_index" not in self.section.options:
+            return
+        (index,) = earlier_layers(self.section, "share_index", 1)
+        if not isinstance(owner := earlier[index], Convolutional) or owner._shape != self._shape:
+            cause = f"layer {index} is not a convolution with weights of shape {self._shape}"
+            raise self.section.error(cause, "share_index")
+        self.shares, self._owner, self.batch_normalize = True, owner, owner.batch_normalize
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self.outputs, self.inputs // self.groups, self.size, self.size
+
+    def output(self, x: Shape, /, *others: Shape) -> Shape:
+        y = slid(x, self.outputs, self.size, self._strides or self.stride, 2 * self.padding)
+        return self.blur.output(y) if self.blur else y
 
     def blocks(self, transposed: bool = False) -> list[Block]:
-        shape = (self.outputs, self.inputs // self.groups, self.size, self.size)
-        return [
-            *self._bias_and_norm(),
-            Block("linear.weight", shape, (1, 2, 3, 0) if self.flipped else None),
-        ]
+        weight = Block("linear.weight", self._shape, (1, 2, 3, 0) if self.flipped else None)
+        return [] if self.shares else [*self._bias_and_norm(), weight]
 
     def _linear(self, bias: bool) -> nn.Module:
         kind = BinaryConv2d if self.binary or self.xnor else nn.Conv2d
-        conv = kind(self.inputs, self.outputs, self.size, self.stride, self.padding, 1, self.groups, bias)
+        padding = 0 if self.xnor and self.section.fork else self.padding * self.dilation
+        conv = kind(
+            self.inputs, self.outputs, self.size, self._strides, padding, self.dilation, self.groups, bias
+        )
         if isinstance(conv, BinaryConv2d):
             conv.xnor = self.xnor
         return conv
+
+    def allocate(self) -> None:
+        super().allocate()
+        if self._owner:
+            vars(self.linear).update(self._owner.linear.state())
+            self.norm, self._owner = self._owner.norm, None
+
+    def forward(self, x: Variable) -> Variable:
+        if self.xnor and self.section.fork:  # it pads bits, so the border counts as -1 and not 0
+            x = nn.functional.pad(x, [self.padding] * 4)
+        y = self._normalised(x)
+        y = y if self.bin_output and not self.training else self.activation(y)
+        result: Variable = self.blur(y) if self.blur else y
+        return result
 
 
 class Deconvolutional(_Sliding):
@@ -149,8 +208,10 @@ class Local(_Sliding):
 class Connected(_Weighted):
     """It also takes a matrix, and then gives one."""
 
-    def __init__(self, section: Section, x: Shape, activation: nn.Module | None = None) -> None:
-        super().__init__(section, section.integer("output", 1), activation)
+    def __init__(
+        self, section: Section, x: Shape, activation: nn.Module | None = None, outputs: int = 0
+    ) -> None:
+        super().__init__(section, outputs or section.integer("output", 1), activation)
         self.inputs = x.size
 
     def output(self, x: Shape, /, *others: Shape) -> Shape:
@@ -171,3 +232,25 @@ class Connected(_Weighted):
 
     def forward(self, x: Variable) -> Variable:
         return T.shape_padright(super().forward(T.flatten(x, 2)), x.ndim - 2)
+
+
+class Implicit(Layer):
+    """Gives its weights, whatever the input."""
+
+    def __init__(self, section: Section, x: Shape) -> None:
+        super().__init__(section)
+        self.shape = Shape(section.integer("filters", 128), section.integer("atoms", 1))
+        self.mean, self.spread = section.number("mean", 0.0), section.number("std", 0.2, 0)
+
+    def output(self, x: Shape, /, *others: Shape) -> Shape:
+        return self.shape
+
+    def blocks(self, transposed: bool = False) -> list[Block]:
+        return [Block("weight", tuple(self.shape))]
+
+    def allocate(self) -> None:
+        low, high = self.mean - self.spread, self.mean + self.spread
+        self.weight = nn.init.uniform(filled(self.shape, 0, "float32"), low, high)
+
+    def forward(self, x: Variable) -> Variable:
+        return T.alloc(self.weight, size_of(x, 0), *self.shape)

@@ -31,6 +31,9 @@ class Header(NamedTuple):
         return max(self.major, self.minor) > 1000
 
 
+FORK_HEADER = Header(0, 2, 5)
+
+
 def _stored(layers: Sequence[Layer], header: Header, complete: bool = False) -> Iterator[tuple[Layer, Block]]:
     for layer in layers:
         yield from ((layer, b) for b in layer.blocks(header.transposed) if complete or not layer.skips(b))
@@ -55,6 +58,8 @@ def layers_held(file: BinaryIO, header: Header, layers: Sequence[Layer], partial
     if length == ends[-1]:
         return layers
     cause = f"{file.name} has {length:,} bytes, but {layers[0].section.file} needs {ends[-1]:,}"
+    if header[:3] == FORK_HEADER[:3] and not layers[0].section.fork:
+        cause += ' in pjreddie\'s dialect (the fork wrote it, so try dialect="alexeyab")'
     if length > ends[-1]:
         raise FormatError(f"{cause}: {length - ends[-1]:,} are left after the last layer")
     whole = sum(end <= length for end in ends) - 1
