@@ -47,22 +47,22 @@ class Anchored(Head):
         super().__init__(section)
         self.coords, self.classes = coords, section.integer("classes", 20)
         total = section.integer("num", 1)
-        mask = section.integers("mask", 0, total - 1) if masked else range(total)
+        sizes = section.numbers("anchors", 0) if "anchors" in section.options else ()
+        mask = section.integers("mask", 0, max(total, len(sizes) // 2) - 1) if masked else range(total)
         if x.channels != (needed := len(mask) * (coords + 1 + self.classes)):
             formula = f"{len(mask)} anchors x ({coords + 1} + {self.classes} classes) = {needed}"
             raise section.error(f"it needs {formula} channels, but its input has {x.channels}")
         if needed > _MOST_CHANNELS:
             raise section.error(f"it has {needed:,} channels, and the limit is {_MOST_CHANNELS:,}")
-        if "anchors" not in section.options:
-            self.anchors = ((0.5, 0.5),) * len(mask)
-        elif len(sizes := section.numbers("anchors", 0)) >= 2 * (used := max(mask) + 1):
-            self.anchors = tuple((sizes[2 * i], sizes[2 * i + 1]) for i in mask)
-        else:
-            cause = f"to use anchor {used - 1} it needs {2 * used} numbers in `anchors`, got {len(sizes)}"
-            raise section.error(cause, "anchors")
+        if 0 < len(sizes) < (used := 2 * max(mask) + 2):
+            cause = f"it needs {used} numbers in `anchors`, got {len(sizes)}"
+            if not section.fork:
+                raise section.error(cause, "anchors")
+            section.warn(f"{cause}; as in the fork, the rest are 0.5", section.options["anchors"].line)
+        self.anchors = tuple((*sizes[2 * i : 2 * i + 2], 0.5, 0.5)[:2] for i in mask)
 
     def _by_entry(self, values: Sequence[Any], dtype: str) -> Variable:
-        """A constant by channel, and not a join of slices, so that its use fuses with the convolution before."""
+        """A constant by channel. Unlike a join of slices, its use fuses with the convolution before it."""
         return per_channel(T.as_tensor_variable(np.tile(np.array(values, dtype), len(self.anchors))), 4)
 
     def _logistic(self, x: Variable, of_coords: Sequence[bool], of_classes: bool) -> Variable:
@@ -112,7 +112,7 @@ class _Masked(Anchored):
 
 
 class Yolo(_Masked):
-    """With `new_coords`, the logistic is left to the layer before, and a side is `(2 * entry) ** 2` anchors."""
+    """With `new_coords`, the layer before takes the logistic, and a side is `(2 * entry) ** 2` anchors."""
 
     new_coords = False
 

@@ -100,7 +100,7 @@ class Rnn(Recurrent):
 
 
 class ForkRnn(Rnn):
-    """Its state has a size of its own, and `logistic` picks another activation for the part that reads that."""
+    """Its state has a size of its own, and `logistic` picks the activation of the part that reads it."""
 
     def __init__(self, section: Section, x: Shape) -> None:
         super().__init__(section, x)

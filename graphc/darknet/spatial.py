@@ -162,7 +162,7 @@ class Reorg(Layer):
 
 
 class Reorg3d(Layer):
-    """Space to depth. `reverse` is not its inverse: it shuffles memory that it takes for the output's shape."""
+    """Space to depth. `reverse` is not its inverse: it shuffles memory as if of the output's shape."""
 
     def __init__(self, section: Section, x: Shape) -> None:
         super().__init__(section)
