@@ -70,7 +70,7 @@ def run(cfg, weights, picture, names, args):
     def name(index):
         return names[index] if index < len(names) else f"class {index}"
 
-    net = darknet.load(cfg, weights, batch_norm=args.batch_norm)
+    net = darknet.load(cfg, weights, batch_norm=args.batch_norm, dialect=args.dialect)
     image = ImageOps.exif_transpose(Image.open(picture)).convert("RGB")
     x, scale, offset = letterbox(image, net.input_shape)
     if not net.detects:
@@ -105,8 +105,9 @@ def main():
         "--overlap", type=float, default=0.45, help="the most that two boxes of a class may share"
     )
     parser.add_argument(
-        "--batch-norm", choices=["cpu", "gpu"], default="cpu", help="the Darknet build to match"
+        "--batch-norm", choices=["cpu", "gpu"], default="cpu", help="the build of pjreddie's to match"
     )
+    parser.add_argument("--dialect", choices=["pjreddie", "alexeyab"], help="by default, what the cfg needs")
     parser.add_argument("--device", help="cpu, cuda or numpy")
     parser.add_argument("--out", default="detections.png")
     args = parser.parse_args()

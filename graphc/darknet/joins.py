@@ -121,9 +121,9 @@ class ForkShortcut(Sum):
         self._channels = [x.channels for x in inputs]
         widths = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": inputs[0].channels}
         self._width = widths[section.word("weights_type", "none", widths)]
-        self.normalization = section.word(
-            "weights_normalization", "none", ("none", "relu", "avg_relu", "softmax")
-        )
+        older = "weights_normalizion"  # as the fork once spelt it
+        key = older if older in section.options else "weights_normalization"
+        self.normalization = section.word(key, "none", ("none", "relu", "avg_relu", "softmax"))
         self.activation = activation_of(section, "linear")
 
     @classmethod

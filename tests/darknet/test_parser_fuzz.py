@@ -51,9 +51,13 @@ LAYERS = {
     "dropout softmax normalization": "probability groups temperature size alpha beta kappa",
     "yolo region detection": "classes num mask anchors coords side softmax sqrt",
     "avgpool batchnorm l2norm logistic activation cost": "stopbackward dontload activation",
+    "conv maxpool local_avgpool reorg3d": "size stride_x stride_y dilation antialiasing share_index reverse",
+    "maxpool dropout implicit empty": "maxpool_depth out_channels dropblock dropblock_size_abs filters atoms",
+    "route shortcut sam scale_channels": "layers from groups group_id scale_wh",
+    "crnn conv_lstm history": "output hidden size pad groups peephole state_constrain history_size",
 }
 CASES = sorted(REFERENCE.glob("*/"))
-CFGS = [(case / "net.cfg").read_text() for case in CASES]
+CFGS = [(case / "net.cfg").read_text() for case in [*CASES, *sorted(ROOT.glob("tests/darknet/fork/*/"))]]
 OWN = "device=cuda:0,floatX=float32,cache_dir=~/a b,cache_limit_mb=64,tune_seconds=1.5,without=a:b,mode=debug"
 THEANO = "device=gpu0,floatX=float32,compiledir='/a,b',lib.cnmem=0.8,traceback.limit=8,allow_gc=False"
 RC = """[global]\ndevice = gpu1\nfloatX = float32 # note\nbase_compiledir = ~/%(user)s\nforce_device = False
