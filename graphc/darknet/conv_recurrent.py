@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import graphc.tensor as T
 from graphc.darknet.cfg import Section
 from graphc.darknet.layer import WIDEST, Layer, Shape
@@ -15,7 +17,7 @@ from graphc.tensor.nnet import sigmoid
 class _Convolving(Recurrent):
     """Its parts are convolutions that keep the size of the maps."""
 
-    unsupported_options = (("stride", 1), ("xnor", 0))
+    unsupported_options: ClassVar[tuple[tuple[str, float | str], ...]] = (("stride", 1), ("xnor", 0))
     default_activation: str
 
     def _part(self, channels: int, filters: int) -> Layer:

@@ -54,7 +54,8 @@ _KINDS: dict[str, type[Layer]] = {
     "upsample": spatial.Upsample,
     "yolo": heads.Yolo,
 }
-_FORK_KINDS = _KINDS | {
+_FORK_KINDS: dict[str, type[Layer]] = {
+    **_KINDS,
     "gru": recurrent.ForkGru,
     "lstm": recurrent.ForkLstm,
     "region": heads.ForkRegion,

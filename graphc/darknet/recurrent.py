@@ -85,7 +85,7 @@ class Recurrent(Stepped):
             for width in self._widths()
         ]
         stacks, _ = scan(self._step, [sequence], zeros, name=self.section.name, return_list=True)
-        return T.reshape(stacks[0], [rows, self.outputs, *(space or [1, 1])])
+        return T.reshape(stacks[0], [rows, self.outputs, *space, *[1] * (2 - len(space))])
 
 
 class Rnn(Recurrent):
