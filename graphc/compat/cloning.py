@@ -72,10 +72,8 @@ def retyped(outputs: Sequence[Variable], replacements: Mapping[Variable, Any]) -
     new = {old: T.as_tensor_variable(value) for old, value in replacements.items()}
     for node in toposort(outputs, replacements):
         inputs = [new.get(x, x) for x in node.inputs]
-        if all(x.type == old.type for x, old in zip(inputs, node.inputs, strict=True)):
-            results = node.with_inputs(inputs).outputs
-        else:
-            results = _applied_again(node, inputs)
+        is_alike = all(x.type == old.type for x, old in zip(inputs, node.inputs, strict=True))
+        results = node.with_inputs(inputs).outputs if is_alike else _applied_again(node, inputs)
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(x, x) for x in outputs]

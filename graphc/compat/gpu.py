@@ -166,9 +166,8 @@ class _DnnConv:
         self, a: Any, b: Any, out: Any, desc: GpuDnnConvDesc, alpha: Any = None, beta: Any = None
     ) -> Variable:
         rank = out.ndim - 2
-        op = self.ops[rank - 2](
-            **_options(rank, *desc.args, **{"num_groups": self.num_groups} | desc.options)
-        )
+        options: dict[str, Any] = {"num_groups": self.num_groups} | desc.options
+        op = self.ops[rank - 2](**_options(rank, *desc.args, **options))
         result: Variable = op(a, b) if isinstance(self, GpuDnnConv) else op(a, b, out.shape[2:])
         result = result if alpha is None else result * T.cast(alpha, result.dtype)
         return result if beta is None else result + out * T.cast(beta, out.dtype)

@@ -157,7 +157,7 @@ class _OnTensors(graphc.Op):
     def c_template(self) -> Path | None:  # type: ignore[override]
         return Path(__file__).with_name("templates") / "scalar_op.j2" if self.code else None
 
-    cuda_template = c_template  # type: ignore[assignment]
+    cuda_template = c_template
 
     def make_node(self, *inputs: Any) -> Apply:
         return graphc.Apply(self, inputs, [inputs[0].type.clone(dtype=dtype)() for dtype in self.results])
@@ -192,7 +192,9 @@ def _c_code(op: ScalarOp, inputs: Sequence[str], outputs: Sequence[str]) -> str:
     names = [[f"{letter}{n}" for n in range(len(side))] for letter, side in zip("xz", sides, strict=True)]
     if not any(hasattr(op, method) for method in ("c_support_code", "c_support_code_apply")):
         with suppress(NotImplementedError):
-            return op.c_code(SimpleNamespace(op=op, inputs=sides[0], outputs=sides[1]), "op", *names, {})
+            return op.c_code(
+                SimpleNamespace(op=op, inputs=sides[0], outputs=sides[1]), "op", names[0], names[1], {}
+            )
     return ""
 
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 
 class _Unsupported:
-    def __new__(cls, *args: Any, **options: Any) -> NoReturn:  # type: ignore[misc]
+    def __new__(cls, *args: Any, **options: Any) -> NoReturn:
         raise NotImplementedError(f"theano.sparse.{cls.__name__} is not supported by graphc")
 
 

@@ -54,8 +54,8 @@ def _scan(original: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any
     given = arguments(original, *args, **options).arguments
     as_list, steps, specs = given.pop("return_list", False), given.get("n_steps"), given.get("outputs_info")
     if steps is not None and uniform_value(T.as_tensor_variable(steps)) == 1:
-        parts = ("fn", "sequences", "outputs_info", "non_sequences", "go_backwards")
-        stacks, updates = first_step(*map(given.get, parts))
+        parts = ("sequences", "outputs_info", "non_sequences", "go_backwards")
+        stacks, updates = first_step(given["fn"], *map(given.get, parts))
     else:
         stacks, updates = original(**given, return_list=True)
     specs = specs if isinstance(specs, list | tuple) else [specs]
