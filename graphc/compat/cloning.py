@@ -82,7 +82,7 @@ def retyped(outputs: Sequence[Variable], replacements: Mapping[Variable, Any]) -
 def _applied_again(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
     op, both = node.op, list(zip(inputs, node.inputs, strict=True))
     if isinstance(op, Elemwise):
-        return [op(*inputs)]
+        return [T.true_div(*inputs) if op.name == "true_div" else op(*inputs)]  # the op takes no integers
     if isinstance(op, Performed):
         return list(op.op(*inputs, return_list=True))
     if not isinstance(op, Pointwise) and any(x.ndim != old.ndim for x, old in both):

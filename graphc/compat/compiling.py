@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -96,6 +96,8 @@ def get_mode(mode: Any = None) -> Any:
     if mode in ("Mode", "FAST_RUN", "FAST_COMPILE"):
         base = FAST_COMPILE if mode == "FAST_COMPILE" else FAST_RUN
         return Mode(base.linker, base.optimizer)
+    if isinstance(mode, str) and mode in ("ProfileMode", "PROFILE_MODE"):
+        raise ValueError(f"{mode} was removed from Theano; pass profile=True, or set the flag profile=True")
     return _BY_NAME[mode]() if mode in _BY_NAME else mode
 
 
@@ -109,8 +111,6 @@ def function(*args: Any, **options: Any) -> graphc.Function:
     mode = get_mode(given.get("mode"))
     given["mode"] = mode.translated() if isinstance(mode, Mode) else mode
     given["on_unused_input"] = given.get("on_unused_input") or config.on_unused_input
-    if given["on_unused_input"] == "raise" and any(map(_counts_as_used, _listed(given["inputs"]))):
-        given["on_unused_input"] = "ignore"
     if given.get("profile") is None and config.profile:
         given["profile"] = True
     if given.get("rebuild_strict") is False:
@@ -119,16 +119,6 @@ def function(*args: Any, **options: Any) -> graphc.Function:
     if made.profile and given.get("profile"):
         atexit.register(made.profile.at_exit)
     return made
-
-
-def _listed(inputs: Any) -> Sequence[Any]:
-    return inputs if isinstance(inputs, list | tuple) else ()
-
-
-def _counts_as_used(item: Any) -> bool:
-    """Whether the graph may need only its shape, and know that already. See quirks/leniency.py."""
-    x = item.variable if isinstance(item, graphc.In) else item
-    return isinstance(x, graphc.Variable) and hasattr(x.tag, "counts_as_used")
 
 
 def _retype(given: dict[str, Any]) -> None:

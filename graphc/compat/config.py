@@ -66,7 +66,7 @@ def _write(name: str, value: Any) -> None:
         _, instead, consequence = _NOT_OBEYED[name]
         warnings.warn(f"graphc does not obey {name}={value}: {consequence}", stacklevel=1)
         value = instead or value
-    if name == "device" and not re.fullmatch(r"cpu|(gpu|cuda)[0-9]{0,4}", str(value)):
+    if name == "device" and not re.fullmatch(r"cpu|(gpu|cuda)([0-9]{0,4}|\*)", str(value)):
         raise ValueError(f"device must be cpu, gpu, gpuN, cuda or cudaN, got {quoted(value)}")
     if name == "on_unused_input" and value not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input must be raise, warn or ignore, got {quoted(value)}")
@@ -89,7 +89,7 @@ def _is_pinned(setting: str) -> bool:
 def _working_device(wanted: str) -> str:
     if wanted == "cpu":
         return wanted
-    name = f"cuda:{re.sub('[a-z]', '', wanted) or 0}"
+    name = f"cuda:{re.sub('[a-z*]', '', wanted) or 0}"
     try:
         devices.choose(name)
     except DeviceError as error:

@@ -7,7 +7,7 @@ import configparser
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ def _from_file(path: Path) -> Iterator[Flag]:
         prefix = "" if section.strip().lower() in ("global", "default") else f"{section.strip()}."
         for name, value in parser.items(section):
             if not (prefix and name in parser.defaults()):
-                value = _expanded(_unquoted(value))
+                value = _expanded(_unquoted(value), parser[section])
                 yield Flag(prefix + name, value, f"{path}, line {numbers.get(name, '?')}")
 
 
@@ -77,9 +77,9 @@ def _unquoted(text: str) -> str:
     return re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip())
 
 
-def _expanded(value: str) -> str:
-    """Theano filled in `%(user)s`, `%(pid)s` and the like."""
+def _expanded(value: str, section: Mapping[str, str]) -> str:
+    """Theano filled in the section's other values, `%(user)s`, `%(pid)s` and the like."""
     if "%(" not in value:
         return value
-    known = {**os.environ, "PID": str(os.getpid())}
+    known = {**os.environ, "PID": str(os.getpid()), **{name.upper(): v for name, v in section.items()}}
     return re.sub(r"%\((\w+)\)s", lambda match: known.get(match[1].upper(), match[0]), value, count=100)

@@ -5,6 +5,7 @@ Their `grad` is given tensors, on which the arithmetic of scalars reads the same
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.errors import GraphTypeError
+from graphc.graph.errors import CompileError, DeviceError, GraphTypeError
 from graphc.graph.types import FLOATS, INTEGERS, TensorType, upcast
 from graphc.graph.variable import Apply, Variable
 from graphc.ops.elemwise import Pointwise
@@ -36,6 +37,9 @@ class Scalar:
 
     def __hash__(self) -> int:
         return hash(self.dtype)
+
+    def __str__(self) -> str:
+        return self.dtype
 
     def __call__(self, name: str | None = None) -> Variable:
         return TensorType(self.dtype, ())(name)
@@ -152,6 +156,11 @@ class _OnTensors(graphc.Op):
         self.scalar_op, self.dtypes = scalar_op, dtypes
         self.results = [t.dtype for t in scalar_op.output_types([*map(Scalar, dtypes)])]
         self.code = _c_code(scalar_op, dtypes, self.results)
+        if self.code and type(scalar_op).impl is not ScalarOp.impl:
+            try:  # Theano compiled it as C++, among NumPy's headers
+                _compiled(self)(*(np.ones(2, dtype) for dtype in dtypes))
+            except (CompileError, DeviceError):
+                self.code = ""
 
     @property
     def c_template(self) -> Path | None:  # type: ignore[override]
@@ -185,17 +194,23 @@ class _OnTensors(graphc.Op):
 
 
 def _c_code(op: ScalarOp, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-    """Nothing, if it has none for these dtypes, or needs functions of its own beside it."""
+    """Nothing, if it has none for these dtypes, can fail, or needs functions of its own beside it."""
     sides = [
         [SimpleNamespace(type=Scalar(dtype), dtype=dtype) for dtype in side] for side in (inputs, outputs)
     ]
     names = [[f"{letter}{n}" for n in range(len(side))] for letter, side in zip("xz", sides, strict=True)]
     if not any(hasattr(op, method) for method in ("c_support_code", "c_support_code_apply")):
-        with suppress(NotImplementedError):
-            return op.c_code(
-                SimpleNamespace(op=op, inputs=sides[0], outputs=sides[1]), "op", names[0], names[1], {}
-            )
+        with suppress(NotImplementedError, KeyError):  # of `sub["fail"]`
+            node = SimpleNamespace(op=op, inputs=sides[0], outputs=sides[1])
+            return _in_c(op.c_code(node, "op", names[0], names[1], {}))
     return ""
+
+
+def _in_c(code: str) -> str:
+    """The commonest C++ and NumPy in such code. The template defines the macros."""
+    code = re.sub(r"\bstd::|\bnpy_(?=(?!u?int|float|bool)\w+\()", "", code)
+    code = re.sub(r"\b(float|double|int|npy_\w+)\(", r"(\1)(", code)
+    return re.sub(r"\b(abs|min|max)\(", r"scalar_\1(", code)
 
 
 @cache

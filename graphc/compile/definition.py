@@ -188,7 +188,10 @@ def _check_leaves(
                 table(f"`{leaf}` is needed, but is not among the inputs or givens.", rows)
             )
     for position, variable in enumerate(inputs):
-        if variable not in mentioned and on_unused_input != "ignore":
+        is_used = variable in mentioned or hasattr(
+            variable.tag, "counts_as_used"
+        )  # for a shape that is known
+        if not is_used and on_unused_input != "ignore":
             message = (
                 f"input {position} (`{variable}`) is not used; pass on_unused_input='ignore' to allow that"
             )

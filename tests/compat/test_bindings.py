@@ -29,6 +29,35 @@ def test_a_scalar_op_that_has_only_c_runs_on_every_device(theano, T, device):
     assert device == "numpy" or "on NumPy" not in str(f.latest_plan())
 
 
+@pytest.mark.parametrize(
+    ("code", "is_kernel"),
+    [
+        ("%(z)s = abs(%(x)s);", True),
+        ("%(z)s = std::max(float(%(x)s), -%(x)s);", True),
+        ("%(z)s = npy_fabs((npy_%(dtype)s)%(x)s);", True),
+        ("if (%(x)s != %(x)s) %(fail)s; %(z)s = fabs(%(x)s);", False),
+        ("%(z)s = fabs(static_cast<double>(%(x)s));", False),
+    ],
+)
+def test_a_scalar_ops_cpp_is_a_kernel_or_gives_way_to_its_python(theano, T, code, is_kernel):
+    class Magnitude(theano.scalar.UnaryScalarOp):
+        def impl(self, x):
+            return abs(x)
+
+        def c_code(self, node, name, inputs, outputs, sub):
+            return code % {"x": inputs[0], "z": outputs[0], "dtype": node.inputs[0].type, **sub}
+
+    x = T.fvector()
+    f = theano.function([x], T.Elemwise(Magnitude(theano.scalar.same_out))(x), device="cpu")
+    assert f([-1.5, 0.25]).tolist() == [1.5, 0.25]
+    assert ("on NumPy" not in str(f.latest_plan())) == is_kernel
+
+
+def test_a_column_that_is_set_through_none_stays_a_matrix(T):
+    x = T.dcol()
+    assert T.set_subtensor(x[:2, None], 3).eval({x: [[0], [1], [2]]}).tolist() == [[3], [3], [2]]
+
+
 @pytest.mark.parametrize("mode", ["conv", "cross"])
 def test_cudnns_op_classes_are_a_convolution_and_its_gradients(theano, T, mode, rng):
     import torch

@@ -46,6 +46,7 @@ def read(monkeypatch, tmp_path):
         RC.replace("\ndevice", "\n    device").removeprefix("[global]"),
         "[global]\nfloatX = float64\n[blas]\nldflags = -L/lib\n  -lblas\n" + RC,
         RC.replace("\n\n", "\n[mode]=FAST_RUN\n"),
+        RC.replace("floatX = float32", "precision = float32\nfloatX = %(precision)s"),
         "[DEFAULT]\nfloatX = float32\nrem as on Windows\n"
         + RC.replace("floatX = float32", "compiledir_format = C:\\50%"),
     ],

@@ -16,6 +16,7 @@ def test_none_in_an_index_drops_the_broadcastable_axes_that_it_does_not_reach(T)
     ranks = [column[None, 1:], column[0, None], deep[:, None, :], deep[:, :, None, 0], column[..., None]]
     assert [y.ndim for y in ranks] == [2, 1, 3, 3, 3]
     assert column[rows, None].ndim == column[:, None, :].ndim == 3
+    assert T.inc_subtensor(column[1, None], 4).eval({x: GRID}).ravel().tolist() == [10, 30, 42]
 
 
 PACKED = {
@@ -80,6 +81,8 @@ def test_a_scan_of_one_step_may_widen_its_state(theano, T):
     x, count = T.ivector(), theano.shared(0)
     y, updates = theano.scan(lambda item, total: (total + item, {count: count + 1}), x, 0, n_steps=1)
     assert list(theano.function([x], y, updates=updates)([300])) == [300] and count.get_value() == 1
+    assert list(theano.scan(lambda h: h.sum(), outputs_info=x, n_steps=1)[0].eval({x: [1, 2]})) == [3]
+    assert theano.scan(lambda h: h + x, outputs_info=0, n_steps=1)[0].eval({x: [1, 2]}).tolist() == [[1, 2]]
 
 
 @pytest.mark.filterwarnings("ignore:the float32 weights")
@@ -98,6 +101,8 @@ def test_a_replacement_that_is_not_strict_passes_its_type_on(theano, T):
     assert f(x)[0].dtype == "float32" and total.get_value() == pytest.approx(np.tanh(10 / 9))
     with pytest.raises(TypeError):
         theano.clone(y, replace={wide: narrow})
+    whole = T.lmatrix()
+    assert theano.clone(wide / 4, replace={wide: whole}, strict=False).eval({whole: [[3]]}) == 0.75
 
 
 def test_a_scalar_op_of_ones_own_broadcasts_and_has_a_gradient(theano, T):
@@ -154,7 +159,7 @@ def test_what_ran_by_luck_still_runs(theano, T):
     assert list(theano.function([s, v], v + T.zeros_like(s * 2))(1, [2.0])) == [2]
     assert list(theano.function([row, v], v / row.shape[0])([[1.0, 2]], [2.0])) == [2]
     with pytest.raises(theano.compile.UnusedInputError):
-        theano.function([T.dscalar(), v], v)
+        theano.function([row, T.dscalar(), v], v / row.shape[0])
 
 
 def test_the_names_that_frameworks_import(theano, T):

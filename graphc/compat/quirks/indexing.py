@@ -31,7 +31,7 @@ def _with_new_axes(original: Callable[..., Variable], x: Variable, key: Any) -> 
     if any(item is None for item in items) and all(map(_is_basic, items)):
         reached = sum(item is not None for item in items)
         if reached < x.ndim and all(x.broadcastable[reached:]):
-            x = x.dimshuffle(*range(reached))
+            key = (*items, *[0] * (x.ndim - reached))
     return original(x, key)
 
 

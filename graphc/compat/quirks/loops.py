@@ -58,6 +58,6 @@ def _scan(original: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any
         stacks, updates = first_step(given["fn"], *map(given.get, parts))
     else:
         stacks, updates = original(**given, return_list=True)
-    specs = specs if isinstance(specs, list | tuple) else [specs]
-    stacks = [*map(_after_initial, stacks, specs), *stacks[len(specs) :]]
+        specs = specs if isinstance(specs, list | tuple) else [specs]
+        stacks = [*map(_after_initial, stacks, specs), *stacks[len(specs) :]]
     return stacks if as_list or len(stacks) > 1 else next(iter(stacks), None), updates
