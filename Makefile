@@ -8,11 +8,11 @@ BIN := .venv/bin
 demo: .venv/has-examples
 	$(BIN)/python examples/read_digits.py $(ARGS)
 
-test: .venv/has-examples .venv/has-test .venv/cudnn .venv/browser .venv/aarch64
+test: .venv/has-examples .venv/has-test .venv/cudnn .venv/browser .venv/aarch64 .venv/opencl
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra $(ARGS)
 
 # `make test` runs a sample of the cases that compile and of the GPU's tiles, and a short demo. This runs the slow rest.
-sweep: .venv/has-examples .venv/has-test .venv/cudnn .venv/aarch64
+sweep: .venv/has-examples .venv/has-test .venv/cudnn .venv/aarch64 .venv/opencl
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra -m sweep $(ARGS)
 
 lint: .venv/has-lint
@@ -22,7 +22,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 # OpenVINO brings a package that reports its use, and runs without it.
-benchmark: .venv/has-benchmarks
+benchmark: .venv/has-benchmarks .venv/opencl
 	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(BIN)/python -m benchmarks.ops
@@ -33,6 +33,7 @@ benchmark: .venv/has-benchmarks
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python -m benchmarks.cuda_call
+	$(BIN)/python -m benchmarks.opencl
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -48,6 +49,13 @@ $(BIN)/python:
 .venv/aarch64: | .venv/has-test
 	{ command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc; } \
 	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross; } \
+	  || true
+	touch $@
+
+# OpenCL is tested on PoCL and under oclgrind: the machine's own, or Debian's if this is root. Else those tests are skipped.
+.venv/opencl: | $(BIN)/python
+	{ command -v oclgrind && ls /etc/OpenCL/vendors/pocl*; } \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends pocl-opencl-icd oclgrind; } \
 	  || true
 	touch $@
 

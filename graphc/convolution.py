@@ -22,9 +22,10 @@ class Convolution:
     dtype. `stride`, `padding` and `dilation` are one number, or one for each axis; a padding may also be
     a (before, after) pair. Unless `flip`, it is a cross-correlation, as in most libraries.
 
-    It runs where the arrays are: NumPy's on the CPU, and anything with `__cuda_array_interface__` on the
-    GPU, which is the first one unless `device` is "cuda:N". Dense arrays are used in place, whatever the
-    order of their axes in memory. The result goes into `out`, or else into a new array.
+    It runs where the arrays are: NumPy's on the CPU; PyOpenCL's in their own context, on `stream` or else
+    on their queue; and anything with `__cuda_array_interface__` on the GPU, which is the first one unless
+    `device` is "cuda:N". Dense arrays are used in place, whatever the order of their axes in memory. The
+    result goes into `out`, or else into a new array.
 
     On the GPU a call does not wait. Its work is ordered after what `stream`, and the streams that the arrays
     name, hold so far, and before what they are given later. Keep the arrays alive until it has run.
@@ -103,8 +104,10 @@ def _sizes(
     return sizes[-rank:], sizes if len(sizes) > rank else None
 
 
-def _handle(stream: Any) -> int | None:
-    """The driver's number for a stream of PyCUDA, PyTorch or CuPy; or that number itself."""
+def _handle(stream: Any) -> Any:
+    """PyOpenCL's queue as it is, or the driver's number for a stream of PyCUDA, PyTorch or CuPy."""
+    if hasattr(stream, "int_ptr"):
+        return stream
     for name in ("handle", "cuda_stream", "ptr"):
         stream = getattr(stream, name, stream)
     return None if stream is None else fixed_int(stream, "stream")

@@ -21,6 +21,7 @@ from graphc.backends.cuda.libraries.binding import Binding
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
 from graphc.runtime.cuda.driver import driver_version
+from graphc.runtime.opencl import devices as opencl
 from graphc.toolchain import cache
 from graphc.toolchain.c_compiler import find_compiler
 from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc
@@ -40,6 +41,13 @@ _COMPILERS = {
 }
 _DRIVERS = {"ubuntu-drivers": "sudo ubuntu-drivers install", "apt-get": "sudo apt-get install nvidia-driver"}
 _DRIVERS |= {"dnf": "sudo dnf install nvidia-open", "pacman": "sudo pacman -S nvidia-open"}
+_OPENCL_DRIVERS = {
+    "apt-get": "sudo apt-get install intel-opencl-icd for Intel, mesa-opencl-icd or ROCm for AMD, "
+    "or pocl-opencl-icd for the CPU",
+    "dnf": "sudo dnf install intel-opencl for Intel, rocm-opencl for AMD, or pocl for the CPU",
+    "pacman": "sudo pacman -S intel-compute-runtime for Intel, rocm-opencl-runtime for AMD, "
+    "or pocl for the CPU",
+}
 _VECTORS = {64: "AVX-512", 32: "AVX", 16: "SSE2 or NEON"}
 
 
@@ -51,7 +59,9 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         text = self.text.replace("\n", "\n" + " " * 24)
-        return f"{self.status:<8}{self.subject:<16}{text}" + f"\n{'':<24}fix: {self.fix}" * bool(self.fix)
+        return f"{self.status:<8}{self.subject + ' ':<16}{text}" + f"\n{'':<24}fix: {self.fix}" * bool(
+            self.fix
+        )
 
 
 def _by_system(commands: dict[str, str]) -> str:
@@ -171,6 +181,27 @@ def _library(subject: str, binding: Binding) -> Finding:
     return Finding(subject, "missing", "optional; the autotuner uses it where it wins", f"{_PIP} {wheel}")
 
 
+def _opencl() -> list[Finding]:
+    try:
+        devices = opencl.all_devices()
+    except graphc.DeviceError:
+        return [
+            Finding("PyOpenCL", "missing", "optional; for GPUs of AMD, Intel and Apple", f"{_PIP} pyopencl")
+        ]
+    found = [Finding("PyOpenCL", "ok", sys.modules["pyopencl"].VERSION_TEXT)]
+    for number, device in enumerate(devices):
+        limits = opencl.limits_of(device)
+        text = (
+            f"opencl:{number}, {device.name.strip()}, on {device.platform.name}\n"
+            f"{device.opencl_c_version.strip()}; {'' if limits.has_float64 else 'no '}float64; "
+            f"work-groups of {limits.threads} with {limits.local_bytes // 2**10} KiB; "
+            f"buffers of {limits.largest_allocation // 2**20:,} MiB"
+        )
+        found.append(Finding("OpenCL", "ok", text))
+    absent = Finding("OpenCL", "missing", "no platform has a device", _by_system(_OPENCL_DRIVERS))
+    return found if devices else [*found, absent]
+
+
 def _loss_and_gradient(device: str) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     images, filters = (rng.normal(size=shape).astype("float32") for shape in ((2, 3, 8, 8), (4, 3, 3, 3)))
@@ -208,8 +239,11 @@ def examine() -> Iterator[Finding]:
     yield _vectors()
     yield from (cuda := [_nvcc(), _pycuda(), *_driver_and_gpu()])
     yield from (_library("cuBLAS", CUBLAS), _library("cuDNN", CUDNN))
+    yield from (platforms := _opencl())
     if compiler.status != "missing":
         yield _run("cpu")
+        if all(finding.status == "ok" for finding in platforms):
+            yield from (_run(f"opencl:{number}") for number in range(len(platforms) - 1))
     if all(finding.status == "ok" for finding in cuda):
         yield _run("cuda")
 

@@ -45,7 +45,7 @@ def _inner_op(op: Op, inputs: tuple[TensorType, ...], outputs: tuple[TensorType,
         return Performed(op, inputs, outputs)
     if type(op).perform is Op.perform:
         raise GraphTypeError(f"{op} needs a perform beside its template: that is what the op means")
-    templated = Templated(op, inputs, outputs, tuple(templates.items()), len(templates) == len(LANGUAGES))
+    templated = Templated(op, inputs, outputs, tuple(templates.items()), {"c", "cuda"} <= set(templates))
     sides = [[Tensor("p", "f32", ["1"] * t.ndim, "1") for t in types] for types in (inputs, outputs)]
     for language in templates:
         templated.render(language, *sides)  # so that a mistake in it is raised at the user's line
@@ -67,7 +67,8 @@ class Op:
     `L_op`, and for `Rop` optionally `R_op`.
     Instances are equal, and merge in a graph, if the attributes named in `__props__` are.
 
-    `c_template` and `cuda_template` are Jinja, as text or a `Path`: the statements for item `i`. With one,
+    `c_template`, `cuda_template` and `opencl_template` are Jinja, as text or a `Path`: the statements for
+    item `i`. An op with only the first two runs its CUDA on OpenCL. With any of them,
     `infer_shape(node, shapes)` gives the outputs' shapes, if not the first input's, and
     `work_items(node, shapes)` the number of items, if not one for each element of the first output.
     """
@@ -78,6 +79,7 @@ class Op:
     default_output: int | None = None
     c_template: str | Path | None = None
     cuda_template: str | Path | None = None
+    opencl_template: str | Path | None = None
 
     def make_node(self, *inputs: Any) -> variable.Apply:
         """Check the inputs, and give an `Apply`. By default that goes by `itypes` and `otypes`."""

@@ -39,7 +39,7 @@ def add_to(commands: Any) -> None:
             metavar="[INPUT=]N,N,...",
             help="an input's shape; axes that vary are otherwise guessed",
         )
-        command.add_argument("--device", help="cpu, cuda or numpy")
+        command.add_argument("--device", help="cpu, cuda, opencl or numpy")
         command.add_argument("--precision", help="such as tf32 or mixed_bfloat16")
 
 

@@ -17,9 +17,9 @@ import numpy as np
 from graphc.backends.devices import choose
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.types import Array, dtype_name, viewed
-from graphc.runtime.cuda.foreign import ForeignArray
 from graphc.runtime.cuda.gpu import Gpu
 from graphc.runtime.cuda.uploads import MOST_AHEAD, Uploader
+from graphc.runtime.foreign import foreign
 from graphc.settings import checked, config
 
 _STOP_SECONDS = 2.0  # the longest wait for the batch that is being drawn; a source may block for ever
@@ -129,7 +129,7 @@ def _mapped(batch: Any, function: Callable[[Any], Any]) -> Any:
 
 def _on_host(member: Any) -> Any:
     """Any array in host memory as a plain one. A masked one stays so, for a function to refuse."""
-    if not hasattr(member, "__dlpack__") or ForeignArray.of(member) or isinstance(member, np.ma.MaskedArray):
+    if not hasattr(member, "__dlpack__") or foreign(member) or isinstance(member, np.ma.MaskedArray):
         return member
     x = np.asarray(viewed(member))
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))

@@ -6,7 +6,10 @@ import os
 import re
 
 _ALLOWED = {
-    "device": (r"auto|cpu|numpy|cuda(:\d{1,4})?", "auto, cpu, numpy, cuda or cuda:N"),
+    "device": (
+        r"auto|cpu|numpy|(cuda|opencl)(:\d{1,4})?",
+        "auto, cpu, numpy, cuda, cuda:N, opencl or opencl:N",
+    ),
     "floatX": (r"float32|float64", "float32 or float64"),
     "literals": (r"exact|weak", "exact or weak"),
     "cache_dir": (r"[^\0\n]{0,4096}", "a folder"),

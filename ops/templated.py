@@ -14,7 +14,7 @@ from graphc.graph.sizes import Shape, Size, derived, hint, is_concrete
 from graphc.graph.types import Array
 from graphc.ops.python import Performed
 
-LANGUAGES = {"c": "C", "cuda": "CUDA"}
+LANGUAGES = {"c": "C", "cuda": "CUDA", "opencl": "OpenCL"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Tensor:
 
 
 class Templated(Performed):
-    """With a template for only one device, it is a step of the host, which knows the device."""
+    """Without templates for both C and CUDA, it is a step of the host, which knows the device."""
 
     templates: tuple[tuple[str, str], ...]  # by language
     native: bool
@@ -42,6 +42,10 @@ class Templated(Performed):
 
     def serves(self, language: str | None) -> bool:
         return language in dict(self.templates)
+
+    def language_for(self, dialect: str) -> str:
+        """An op with templates for C and CUDA is a kernel everywhere. Plain CUDA is OpenCL too."""
+        return dialect if self.serves(dialect) else "cuda"
 
     def as_native(self) -> Templated:
         return replace(self, native=True)

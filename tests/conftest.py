@@ -13,11 +13,13 @@ import pytest
 import graphc
 from graphc.execute import program_cache
 from graphc.execute.planner import Planner
+from graphc.runtime.opencl import devices as opencl_devices
 from graphc.toolchain.cuda_compiler import NO_NVCC, find_nvcc
 from tests import gpusim, optional, sampling
 from tests.separate_buffers import separate_buffers
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+OPENCL = pytest.param("opencl", marks=pytest.mark.opencl)
 
 
 def pytest_configure(config):
@@ -28,6 +30,7 @@ def pytest_configure(config):
             config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["GRAPHC_FLAGS"] = f"cache_dir={folder}"
         graphc.config.cache_dir = folder
+        os.environ["POCL_CACHE_DIR"] = os.path.join(folder, "pocl")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process takes a second longer
     os.environ.update(THEANORC="", THEANO_FLAGS="")  # the user's own must not reach the tests
     graphc.config.device = "numpy"  # a test that wants kernels says so
@@ -66,6 +69,11 @@ def pytest_runtest_makereport(call):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("opencl"):
+        try:
+            opencl_devices.numbered(0)
+        except graphc.DeviceError as error:
+            optional.lacking(str(error))
     if item.get_closest_marker("cuda") or item.get_closest_marker("needs_nvcc"):
         if not (nvcc := find_nvcc()):
             optional.lacking(f"{NO_NVCC}, so no CUDA can be compiled")
@@ -111,12 +119,12 @@ def simulator():
     return start_cuda()
 
 
-@pytest.fixture(params=["numpy", "cpu", CUDA])
+@pytest.fixture(params=["numpy", "cpu", CUDA, OPENCL])
 def device(request):
     return request.param
 
 
-@pytest.fixture(params=["cpu", CUDA])
+@pytest.fixture(params=["cpu", CUDA, OPENCL])
 def native(request):
     """The back ends that generate code."""
     return request.param

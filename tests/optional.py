@@ -11,7 +11,7 @@ import pytest
 PACKAGES = {
     *("torch", "triton", "scipy", "mpi4py", "pygraphviz", "playwright", "build"),
     *("PIL", "tqdm", "mlxtend", "matplotlib", "huggingface_hub", "keras", "lasagne", "h5py", "yaml"),
-    *("onnx", "onnxruntime", "onnxscript", "transformers", "soundfile"),
+    *("onnx", "onnxruntime", "onnxscript", "transformers", "soundfile", "pyopencl"),
 }
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from graphc.graph.types import DTYPES
 
-EVERY = {"cpu": 3, "cuda": 12}
+EVERY = {"cpu": 3, "cuda": 12, "opencl": 12}
 ALL_ON_THE_CPU = 5  # a test with no more cases than this runs them all there
 
 

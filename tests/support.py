@@ -56,7 +56,7 @@ class Batch:
         return f
 
 
-def _run(command, flags="", environment=(), cwd=ROOT):
+def run(command, flags="", environment=(), cwd=ROOT):
     variables = {**os.environ, **dict(environment)}
     variables["GRAPHC_FLAGS"] += f",{flags}"
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), variables.get("PYTHONPATH")]))
@@ -66,7 +66,7 @@ def _run(command, flags="", environment=(), cwd=ROOT):
 
 def run_python(*arguments, flags="", environment=(), check=True, cwd=ROOT):
     """Run a fresh interpreter on this checkout, with `flags` added to GRAPHC_FLAGS."""
-    done = _run([sys.executable, *arguments], flags, environment, cwd)
+    done = run([sys.executable, *arguments], flags, environment, cwd)
     if check and done.returncode:
         require(*PACKAGES.intersection(re.findall(r"No module named '(\w+)", done.stderr)))
     assert not (check and done.returncode), done.stdout + done.stderr
@@ -79,7 +79,7 @@ def mpiexec(ranks, *arguments, **environment):
     launcher = shutil.which("mpiexec", path=folders)
     if not launcher:
         lacking("there is no mpiexec; the wheel `mpich` has one")
-    return _run([launcher, "-n", ranks, sys.executable, *arguments], environment=environment)
+    return run([launcher, "-n", ranks, sys.executable, *arguments], environment=environment)
 
 
 def line_of(function, text):

@@ -1,4 +1,4 @@
-"""What the C and CUDA generators share: templates in, one module and a list of launches out."""
+"""What all generators share: templates in, one module and a list of launches out."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, ClassVar
 
-from graphc.backends import spelling
 from graphc.backends.hoisting import hoisted, is_prepared_from
 from graphc.backends.printer import Printer, Scope
 from graphc.backends.script import Item, Launch, Repeat
+from graphc.backends.spelling import Helpers, Spelling, storage_name, type_name
 from graphc.graph.sizes import Size, derived, hint, minimum, wrapped
 from graphc.plan.clock import Tick
 from graphc.plan.expr import Bisect, Buffer, Fold, neutral
@@ -22,12 +22,14 @@ from graphc.plan.problems import Method, Problem
 from graphc.plan.target import Target
 from graphc.runtime.program import TICK
 
+Parameters = Sequence[tuple[str, str]]  # the type and name of each: pointers, then sizes
+
 # Marks for what is known only once a kernel has been printed.
 NAME, _PARAMETERS, _NAMES, _ARGUMENTS = (f"\x01{mark}\x01" for mark in range(4))
 
 
 @cache
-def _environment(folder: Path) -> Any:
+def _environment(folder: Path, dialect: str, spelling: Spelling) -> Any:
     import jinja2  # only when a plan is made, so that importing graphc stays quick
 
     environment = jinja2.Environment(
@@ -38,9 +40,11 @@ def _environment(folder: Path) -> Any:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters.update(ctype=spelling.type_name, storage=spelling.storage_name)
+    environment.filters.update(ctype=type_name, storage=storage_name)
     environment.globals.update(
         neutral=lambda combine, dtype: spelling.literal(neutral(combine, dtype).value, dtype),
+        cast=spelling.cast,
+        dialect=dialect,
         zip=zip,
         verbatim=lambda name: (folder / name).read_text(),
     )
@@ -61,6 +65,7 @@ class Generator:
     templates: ClassVar[Path]
     suffix: ClassVar[str]
     parallelism: Parallelism
+    spelling = Spelling()
     index_bits = 64  # in the latest `source`
     stops_at_checks: ClassVar[bool] = (
         False  # the device ends a run at a failed step, so updates can be in place
@@ -68,13 +73,14 @@ class Generator:
     reads_strides: ClassVar[bool] = (
         False  # its arguments stay where they are, so they can be read as they lie
     )
+    arena_in_pieces: ClassVar[bool] = False  # one allocation cannot take all of the device's memory
     unsigned_ranges: ClassVar[bool] = False  # both ends of a range are tested by one comparison
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.functions: dict[str, str] = {}  # by name
         self._names: dict[str, str] = {}  # by text
-        self._helpers: set[tuple[str, str]] = set()
+        self._helpers: Helpers = set()
 
     def methods(self, problem: Problem) -> Iterable[Method]:
         raise NotImplementedError
@@ -125,16 +131,17 @@ class Generator:
         """`counts` holds the elements of every tensor, for the width of an index."""
         raise NotImplementedError
 
-    def _module(self, **context: Any) -> str:
-        return self._render(
-            "module", helpers=sorted(self._helpers), functions=self.functions.values(), **context
+    def _module(self, file: str, **context: Any) -> str:
+        return self._fill(
+            file, context | {"helpers": sorted(self._helpers), "functions": self.functions.values()}
         )
 
     def _render(self, template: str, **context: Any) -> str:
         return self._fill(f"{template}{self.suffix}.j2", context)
 
     def _fill(self, file: str, context: dict[str, Any]) -> str:
-        text: str = _environment(self.templates).get_template(file).render(context)
+        environment = _environment(self.templates, self.target.dialect, self.spelling)
+        text: str = environment.get_template(file).render(context)
         return text
 
     def emit(
@@ -153,32 +160,33 @@ class Generator:
             name = plain if fold.row is None else f"row_fold{self.suffix}.j2"
             return self._fill(name, context | {"fold": fold, "result": result, "scope": scope})
 
-        printer = Printer(print_fold, self.unsigned_ranges)
+        printer = Printer(print_fold, self.spelling, self.unsigned_ranges)
         context.update(k=kernel, top=printer.top)
         context.update(size=printer.size, pointer=printer.pointer, combine=printer.combine)
         context.update(name=NAME, names=_NAMES, parameters=_PARAMETERS, arguments=_ARGUMENTS)
         text = printer.finish(self._render(template, **context))
         parameters = printer.parameters(rereads)
-        text = text.replace(_PARAMETERS, ", ".join(f"{ctype} {name}" for ctype, name in parameters))
+        self._helpers |= printer.helpers
+        types = [ctype for ctype, _ in parameters[len(printer.pointers) :]]
+        sizes = list(zip(types, map(_as_int64, printer.sizes), strict=True))
+        launch = Launch(
+            template, list(printer.pointers), sizes, tasks, block, written=frozenset(printer.written)
+        )
+        return self._defined(launch, text, parameters)
+
+    def _defined(self, launch: Launch, text: str, parameters: Parameters) -> Launch:
+        """`launch` names a template. It comes to name `text`, with the parameters in their places."""
         unpacked = (
             f"({ctype.removesuffix(' __restrict__')})arg[{i}]" for i, (ctype, _) in enumerate(parameters)
         )
+        text = text.replace(_PARAMETERS, ", ".join(f"{ctype} {name}" for ctype, name in parameters))
         text = text.replace(_ARGUMENTS, ", ".join(unpacked))
         text = text.replace(_NAMES, ", ".join(name for _, name in parameters))
-        self._helpers |= printer.helpers
-        types = [ctype for ctype, _ in parameters[len(printer.pointers) :]]
-        return Launch(
-            self._named(template, text),
-            list(printer.pointers),
-            list(zip(types, map(_as_int64, printer.sizes), strict=True)),
-            tasks,
-            block,
-            written=frozenset(printer.written),
-        )
+        return replace(launch, function=self._named(launch.function, text))
 
     def custom(self, k: Custom, tasks: Size, block: tuple[Size, Size] = (1, 1), **context: Any) -> Launch:
         def body(pointer: Callable[[Buffer, bool], str], size: Callable[[Size], str]) -> str:
-            return k.body(self.target.dialect, pointer, spelling.storage_name, size)
+            return k.body(self.target.dialect, pointer, storage_name, size)
 
         launch = self.emit("custom", k, tasks, block, body=body, **context)
         return replace(launch, method=k.method(self.target.dialect))

@@ -1,4 +1,4 @@
-"""Choosing a device by name. Nothing is opened, and CUDA is not touched, before the first use."""
+"""Choosing a device by name. Nothing is opened, and no driver is touched, before the first use."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from graphc.plan.target import Flags
 from graphc.runtime.cuda.driver import gpu_count
 from graphc.runtime.cuda.gpu import Gpu, installation
 from graphc.runtime.library import compiler, library
+from graphc.runtime.opencl import devices as opencl
 from graphc.settings import config
 from graphc.toolchain.c_compiler import NO_COMPILER
 from graphc.toolchain.failures import NotCached
@@ -47,6 +48,8 @@ def choose(name: str, flags: Flags | None = None) -> Choice:
     with _opening:
         if name == "cuda":
             name = f"cuda:{_turn and _turn % gpu_count()}"
+        if name == "opencl":
+            name = f"opencl:{opencl.default_number()}"
         if name == "auto" and (reason := _why_no_gpu(_turn)):
             fallback = _choose("cpu", flags)
             return Choice(fallback.device, "; ".join(filter(None, [reason, fallback.reason])))
@@ -72,8 +75,7 @@ def _why_no_gpu(turn: int) -> str:
 @cache
 def _open_gpu(number: int) -> Callable[[Flags], Device]:
     gpu = Gpu(number)
-    if not _has_runtime():
-        raise DeviceError(f"CUDA is not available: {NO_COMPILER}, and graphc's runtime is not in the cache")
+    _require_runtime("CUDA")
     from graphc.backends.cuda.device import devices_on  # only now, so that importing graphc stays quick
 
     return devices_on(gpu)
@@ -83,9 +85,22 @@ def _open_gpu(number: int) -> Callable[[Flags], Device]:
 def _choose(name: str, flags: Flags) -> Choice:
     if name.startswith("cuda:"):
         return Choice(_open_gpu(int(name.removeprefix("cuda:")))(flags))
+    if name.startswith("opencl:"):
+        opencl.numbered(number := int(name.removeprefix("opencl:")))  # which says what is missing
+        _require_runtime("OpenCL")
+        from graphc.backends.opencl.device import OpenClDevice
+
+        return Choice(OpenClDevice(number, flags))
     if name == "numpy":
         return Choice(None)
     return Choice(CpuDevice(flags)) if _has_runtime() else for_lack_of_compiler()
+
+
+def _require_runtime(back_end: str) -> None:
+    if not _has_runtime():
+        raise DeviceError(
+            f"{back_end} is not available: {NO_COMPILER}, and graphc's runtime is not in the cache"
+        )
 
 
 def _has_runtime() -> bool:
@@ -109,8 +124,12 @@ def generator_for(target: str, flags: Flags) -> Generator | None:
         from graphc.backends.cuda.generator import CudaGenerator
 
         return CudaGenerator(cuda_target(found[1] or "cuda", flags))
+    if re.fullmatch(r"opencl(:\d+)?", target):
+        from graphc.backends.opencl.generator import OpenClGenerator, opencl_target
+
+        return OpenClGenerator(opencl_target(flags, opencl.Limits()))
     if target not in ("cpu", "numpy"):
         raise ValueError(
-            f"target must be cpu, numpy, cuda or a GPU architecture such as sm_90; got {target!r}"
+            f"target must be cpu, numpy, opencl, cuda or a GPU architecture such as sm_90; got {target!r}"
         )
     return CGenerator(host_target(flags)) if target == "cpu" else None

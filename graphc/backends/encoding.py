@@ -52,6 +52,7 @@ def encode(
     outputs = [Output([*map(register, shape)], buffer.dtype) for buffer, shape in linked.outputs]
     totals = [*map(register, (launches, linked.arena_bytes, largest_bytes))]
     read = {buffer for launch in linked.prologue for buffer in launch.buffers}
+    places = [(register(linked.addresses[b][1]), register(linked.lengths[b])) for b in writer.own_bases]
     words = encoded(instructions := writer.tape.instructions)
     return Program(
         source=linked.source,
@@ -64,7 +65,7 @@ def encode(
         code=instructions if words is None else array("q", words),
         script=array("q", script),
         prologue=array("q", prologue),
-        bases=linked.bases,
+        bases=linked.bases + len(places),
         inputs=list(inputs),
         outputs=outputs,
         launches=totals[0],
@@ -77,6 +78,7 @@ def encode(
         carried={inputs[number]: output for number, output in (carried or {}).items()},
         strided=strided,
         is_timed=bool(writer.grids[TICK]),
+        intermediates=places,
     )
 
 
@@ -96,6 +98,8 @@ class _Writer:
         self.grids: dict[str, dict[int, None]] = {name: {} for name in names}
         self.shared_bytes = dict.fromkeys(names, 0)
         self.externals: dict[tuple[Hashable, tuple[int, ...]], int] = {}
+        apart = linked.lengths if linked.arena_in_pieces else ()
+        self.own_bases = {buffer: base for base, buffer in enumerate(apart, linked.bases)}
         self.tape = Tape(family)
         self.tape.check_pattern()
         self.tape.check_guards()
@@ -136,5 +140,7 @@ class _Writer:
         return [*head, *shape, len(arguments), *chain(*arguments)]
 
     def _address(self, buffer: Buffer) -> tuple[int, int]:
-        base, offset = self._linked.addresses[buffer]
+        base, offset = (
+            (self.own_bases[buffer], 0) if buffer in self.own_bases else self._linked.addresses[buffer]
+        )
         return base, self.tape.register(offset)

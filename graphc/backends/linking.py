@@ -37,6 +37,7 @@ class Linked:
     bases: int
     arena_bytes: Size
     prepared_bytes: int
+    arena_in_pieces: bool
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ def link(
         bases,
         arena_bytes,
         hint(prepared_bytes),
+        generator.arena_in_pieces,
     )
 
 

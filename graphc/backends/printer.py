@@ -1,4 +1,4 @@
-"""The printer: scalar expressions as statements of C or CUDA, inside the loops that a template writes.
+"""The printer: scalar expressions as statements of any dialect, inside the loops that a template writes.
 
 A template opens a `Scope` for each of its loops, marks with `{{ scope }}` where that scope's statements
 go, and asks for values and stores. Each value is computed once, in the outermost scope that has all the
@@ -12,7 +12,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
-from graphc.backends import spelling
+from graphc.backends.spelling import Helpers, Spelling, storage_name, type_name
 from graphc.graph.sizes import Size, Varying, equal, never_negative
 from graphc.graph.traversal import postorder
 from graphc.plan.expr import (
@@ -40,12 +40,12 @@ PrintFold = Callable[[Fold, str, "Scope"], str]  # the loop that leaves a fold's
 class Printer:
     """Prints one kernel, and collects its parameters."""
 
-    def __init__(self, print_fold: PrintFold, unsigned_ranges: bool) -> None:
-        self.print_fold, self.unsigned_ranges = print_fold, unsigned_ranges
+    def __init__(self, print_fold: PrintFold, spelling: Spelling, unsigned_ranges: bool) -> None:
+        self.print_fold, self.spelling, self.unsigned_ranges = print_fold, spelling, unsigned_ranges
         self.pointers: dict[Buffer, str] = {}
         self.written: set[Buffer] = set()
         self.sizes: dict[Varying, str] = {}
-        self.helpers: set[tuple[str, str]] = set()
+        self.helpers: Helpers = set()
         self.scopes: list[Scope] = []
         self.top = Scope(self, None, {})
         self._numbers = count()
@@ -63,14 +63,14 @@ class Printer:
             return self.sizes.setdefault(size, f"s{len(self.sizes)}")
         return str(size)
 
-    def combine(self, function: str, dtype: str, a: str, b: str) -> str:
-        return spelling.call(function, (a, b), dtype, self.helpers)
+    def combine(self, function: str, dtype: str, *arguments: str) -> str:
+        return self.spelling.call(function, arguments, [dtype] * len(arguments), dtype, self.helpers)
 
     def parameters(self, rereads: bool) -> list[tuple[str, str]]:
         """The type and name of each parameter: pointers, then sizes."""
 
         def pointer_to(buffer: Buffer) -> str:
-            ctype, is_written = spelling.storage_name(buffer.dtype), buffer in self.written
+            ctype, is_written = storage_name(buffer.dtype), buffer in self.written
             return f"{'const ' * (not is_written)}{ctype}*{' __restrict__' * (not (is_written and rereads))}"
 
         pointers = [(pointer_to(buffer), name) for buffer, name in self.pointers.items()]
@@ -186,6 +186,7 @@ class Scope:
         return home._define("idx", f"{operation}({home.index(term.of)}, {self.printer.size(term.by)})", "q")
 
     def _compute(self, expr: Expr) -> str:
+        spelling = self.printer.spelling
         match expr:
             case Literal():
                 return spelling.literal(expr.value, expr.dtype)
@@ -211,6 +212,6 @@ class Scope:
             ):
                 text = f"WITHIN({self.index(low)}, {self.index(last)})"
             case Call():
-                arguments = [self.value(x) for x in expr.arguments]
-                text = spelling.call(expr.function, arguments, expr.arguments[-1].dtype, self.printer.helpers)
-        return self._define(spelling.type_name(expr.dtype), text)
+                arguments, dtypes = [*map(self.value, expr.arguments)], [x.dtype for x in expr.arguments]
+                text = spelling.call(expr.function, arguments, dtypes, expr.dtype, self.printer.helpers)
+        return self._define(type_name(expr.dtype), text)

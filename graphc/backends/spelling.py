@@ -1,4 +1,4 @@
-"""How dtypes, numbers and scalar functions are written. C and CUDA agree on all of it."""
+"""How dtypes, numbers and scalar functions are written. C, CUDA and OpenCL agree on all of it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.types import FLOATS, HALVES, integer_route, itemsize
+
+Helpers = set[tuple[str, str]]  # the functions that a module must define, each with a dtype
 
 _WRAPPING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "sqr": "{0} * {0}"}
 _ON_BOOL = {"add": "{} | {}", "mul": "{} & {}", "sqr": "{}", "abs": "{}", "invert": "!{}"}
@@ -75,8 +77,8 @@ def literal(value: Any, dtype: str) -> str:
     if dtype in HALVES:
         return f"to_{dtype}({literal(value, 'float32')})" if str(float(value)) != "0.0" else "(u16)0"
     if dtype not in FLOATS:
-        suffix = "" if abs(value) < 2**31 else "ull" if value > 0 else "ll"
-        return f"({type_name(dtype)})" + ("(1ull << 63)" if value == -(2**63) else f"{int(value)}{suffix}")
+        suffix = "u" if value >= 2**63 else ""  # OpenCL has no `long long`, and each dialect finds a width
+        return f"({type_name(dtype)})" + ("((u64)1 << 63)" if value == -(2**63) else f"{int(value)}{suffix}")
     if math.isnan(value):
         return f"({type_name(dtype)})NAN"
     if math.isinf(value):
@@ -102,7 +104,7 @@ def cast(x: str, source: str, target: str) -> str:
     return f"({type_name(target)})(i{bits})(fabs{f}({x}) < {limit} ? {x} : -{limit})"
 
 
-def call(function: str, arguments: Sequence[str], dtype: str, helpers: set[tuple[str, str]]) -> str:
+def call(function: str, arguments: Sequence[str], dtype: str, helpers: Helpers) -> str:
     """`function` on arguments of working dtype `dtype`. Any helper that it needs is added to `helpers`."""
     is_float = dtype in FLOATS
     if dtype == "bool" and function in _ON_BOOL:
@@ -121,3 +123,18 @@ def call(function: str, arguments: Sequence[str], dtype: str, helpers: set[tuple
         return f"{function}_{type_name(dtype)}({', '.join(arguments)})"
     name = _RENAMED.get(function, function.replace("arc", "a"))
     return f"{name}{'f' if dtype == 'float32' else ''}({', '.join(arguments)})"
+
+
+class Spelling:
+    """What the printer and the templates use. A device that lacks a dtype has one of its own."""
+
+    def literal(self, value: Any, dtype: str) -> str:
+        return literal(value, dtype)
+
+    def cast(self, x: str, source: str, target: str) -> str:
+        return cast(x, source, target)
+
+    def call(
+        self, function: str, arguments: Sequence[str], dtypes: Sequence[str], result: str, helpers: Helpers
+    ) -> str:
+        return call(function, arguments, dtypes[-1], helpers)

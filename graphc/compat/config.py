@@ -13,6 +13,7 @@ from typing import Any
 from graphc.backends import devices
 from graphc.compat import flags, obsolete
 from graphc.graph.errors import DeviceError
+from graphc.runtime.opencl import devices as opencl
 from graphc.settings import checked, quoted
 from graphc.settings import config as settings
 from graphc.toolchain import cache
@@ -35,7 +36,6 @@ _NOT_OBEYED = {
         "a Python number takes the narrowest dtype that holds it, so results may differ",
     ),
     "compute_test_value": ("pdb", "raise", "a missing test value is an error"),
-    "device": ("opencl.{0,20}", "cpu", "it runs on the CPU"),
     "floatX": ("float16", "float32", "it uses float32"),
     "int_division": ("floatX|raise", "", "`/` on integer tensors is true division, as in Python 3"),
 }
@@ -66,8 +66,10 @@ def _write(name: str, value: Any) -> None:
         _, instead, consequence = _NOT_OBEYED[name]
         warnings.warn(f"graphc does not obey {name}={value}: {consequence}", stacklevel=1)
         value = instead or value
-    if name == "device" and not re.fullmatch(r"cpu|(gpu|cuda)([0-9]{0,4}|\*)", str(value)):
-        raise ValueError(f"device must be cpu, gpu, gpuN, cuda or cudaN, got {quoted(value)}")
+    if name == "device" and not re.fullmatch(
+        r"cpu|(gpu|cuda)([0-9]{0,4}|\*)|opencl([0-9]{1,4}:[0-9]{1,4})?", str(value)
+    ):
+        raise ValueError(f"device must be cpu, gpu, gpuN, cuda, cudaN or openclP:N, got {quoted(value)}")
     if name == "on_unused_input" and value not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input must be raise, warn or ignore, got {quoted(value)}")
     if name == "device":
@@ -86,12 +88,18 @@ def _is_pinned(setting: str) -> bool:
     return bool(re.search(rf"(^|,)\s*{setting}\s*=", os.environ.get("GRAPHC_FLAGS", "")))
 
 
+def _own_name(device: str) -> str:
+    numbers = list(map(int, re.findall("[0-9]+", device)))
+    if device.startswith("opencl"):
+        return f"opencl:{opencl.on_platform(*numbers)}" if numbers else "opencl"
+    return f"cuda:{numbers[0] if numbers else 0}"
+
+
 def _working_device(wanted: str) -> str:
     if wanted == "cpu":
         return wanted
-    name = f"cuda:{re.sub('[a-z*]', '', wanted) or 0}"
     try:
-        devices.choose(name)
+        devices.choose(name := _own_name(wanted))
     except DeviceError as error:
         if _read("force_device"):
             raise

@@ -10,7 +10,6 @@ from graphc.backends.devices import choose
 from graphc.compile.direct import dense_order
 from graphc.execute.region import Region
 from graphc.execute.values import Values
-from graphc.graph.shared import Storage
 from graphc.graph.sizes import concrete
 from graphc.graph.trial import suspended
 from graphc.graph.types import TensorType, itemsize
@@ -20,33 +19,30 @@ from graphc.ops.elemwise import cast
 from graphc.ops.indexing import Gather
 from graphc.ops.shape import Arange, restore_axes
 from graphc.plan.index import strides
-from graphc.runtime.cuda.foreign import BorrowedArray, ForeignArray
-from graphc.runtime.cuda.streams import before_our_work
 from graphc.runtime.executable import Value
+from graphc.runtime.foreign import Foreign
 
 
-def borrowed(array: ForeignArray, dtype: str) -> Value:
+def borrowed(array: Foreign, dtype: str) -> Value:
     """Any other is copied, on its GPU."""
     if 0 in array.shape:
         return np.empty(array.shape, dtype)
-    device = choose(f"cuda:{array.gpu_number()}").device
-    assert device and device.gpu
-    gpu, width = device.gpu, itemsize(array.dtype)
-    before_our_work(gpu, [array.stream or 0])
+    device, width = choose(array.device_name()).device, itemsize(array.dtype)
+    assert device
     if dense_order(array.shape, array.strides, width) == tuple(range(len(array.shape))):
-        own = Storage(BorrowedArray(gpu, array.shape, array.dtype, array.address, array.owner), gpu.name)
+        own = device.view(array, array.shape)
         if array.dtype == dtype:
             return own
-        region = _converting(array.dtype, dtype, len(array.shape), gpu.name)
+        region = _converting(array.dtype, dtype, len(array.shape), device.name)
         return region.run({region.leaves[0]: own}, device)[0]
 
     steps = [step // width for step in array.strides] if array.strides else concrete(strides(array.shape))
     reaches = [(size - 1) * step for size, step in zip(array.shape, steps, strict=True)]
     before, span = -sum(min(reach, 0) for reach in reaches), 1 + sum(map(abs, reaches))
-    memory = BorrowedArray(gpu, (span,), array.dtype, array.address - before * width, array.owner)
-    region, leaves = _gathering(array.dtype, dtype, len(array.shape), gpu.name)
+    memory = device.view(array, (span,), before * width)
+    region, leaves = _gathering(array.dtype, dtype, len(array.shape), device.name)
     numbers = (np.array(n, "int64") for n in (before, *array.shape, *steps))
-    values: Values = dict(zip(leaves, [Storage(memory, gpu.name), *numbers], strict=True))
+    values: Values = dict(zip(leaves, [memory, *numbers], strict=True))
     return region.run(values, device)[0]
 
 

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from graphc.backends.device import Device
 from graphc.backends.devices import choose, current_flags
 from graphc.execute.region import Region
 from graphc.execute.values import Values
 from graphc.graph.dlpack import exportable
 from graphc.graph.errors import DeviceError, GraphTypeError, ShapeError
-from graphc.graph.shared import Storage
+from graphc.graph.shared import Storage, for_user
 from graphc.graph.types import TensorType, dtype_name, itemsize, viewed
 from graphc.graph.variable import Variable
 from graphc.ops.shape import dimshuffle
-from graphc.runtime.cuda.array import CudaArray
-from graphc.runtime.cuda.foreign import BorrowedArray, ForeignArray
-from graphc.runtime.cuda.gpu import Gpu
-from graphc.runtime.cuda.streams import in_order_with
 from graphc.runtime.executable import DoesNotFit, Value
+from graphc.runtime.foreign import Foreign, foreign
 from graphc.settings import config
 
 
@@ -37,12 +35,12 @@ class CallerArray:
     order: tuple[int, ...]
     address: int
     host: Any  # a row-major NumPy view of that memory; None if it is on a GPU
-    stream: int | None = None
+    on_device: Foreign | None = None
 
     @classmethod
     def of(cls, name: str, array: Any, written: bool = False) -> CallerArray:
         try:
-            x = ForeignArray.of(array)
+            x = foreign(array)
         except GraphTypeError as error:
             raise GraphTypeError(f"{name}: {error}") from None
         if x is None:
@@ -51,7 +49,7 @@ class CallerArray:
             raise GraphTypeError(f"{name} must be dense; make a contiguous copy of it")
         if written and x.read_only:
             raise GraphTypeError(f"{name} is read-only")
-        return cls(name, x.shape, x.dtype, order, x.address, None, x.stream)
+        return cls(name, x.shape, x.dtype, order, x.address, None, x)
 
     @classmethod
     def _on_host(cls, name: str, array: Any, written: bool) -> CallerArray:
@@ -64,6 +62,10 @@ class CallerArray:
         if order is None:
             x, order = np.array(x, x.dtype.name, order="C"), tuple(range(x.ndim))
         return cls(name, x.shape, dtype_name(x.dtype), order, x.ctypes.data, x.transpose(order))
+
+    @property
+    def kind(self) -> str:
+        return self.on_device.kind if self.on_device else "cpu"
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -103,24 +105,26 @@ class Direct:
         sizes: Sequence[int],
         expected: Sequence[int] | None,
         out: Any,
-        stream: int | None,
+        stream: Any,
     ) -> Any:
         target = None if out is None else CallerArray.of("out", out, written=True)
         everything = [*operands, *filter(None, [target])]
-        on_gpu = operands[0].host is None
-        if odd := [x for x in everything if (x.dtype, x.host is None) != (operands[0].dtype, on_gpu)]:
+        first = operands[0]
+        if odd := [x for x in everything if (x.dtype, x.kind) != (first.dtype, first.kind)]:
             raise GraphTypeError(f"{_described(odd[0])}, but {_described(operands[0])}")
         if target and (clash := [x.name for x in operands if x.overlaps(target)]):
             raise ValueError(f"out shares memory with {clash[0]}")
-        device = choose(self._device or ("cuda" if on_gpu else "cpu"), current_flags(config.precision)).device
-        gpu = device.gpu if device else None
-        if on_gpu != bool(gpu) or (stream and not gpu):
-            raise DeviceError(f"{_described(operands[0])}, which does not suit this device or stream")
+        name = self._device or first.kind
+        if name == "opencl" == first.kind and first.on_device:
+            name = first.on_device.device_name()
+        device = choose(name, current_flags(config.precision)).device
+        if (device.kind if device else "cpu") != first.kind or (stream and first.kind == "cpu"):
+            raise DeviceError(f"{_described(first)}, which does not suit this device or stream")
 
         region, leaves = self._region(operands, len(sizes), target, device)
         (segment,) = region.segments
         values: Values = dict(
-            zip(leaves, [*(_value(x, gpu) for x in operands), *map(np.array, sizes)], strict=True)
+            zip(leaves, [*(_value(x, device) for x in operands), *map(np.array, sizes)], strict=True)
         )
         ready = segment.ready(values, device)
         shape = ready.segment.output_shapes(ready.sizes)[0]
@@ -128,19 +132,13 @@ class Direct:
         for what, wanted in (("out has", target and target.shape), ("the call asks for", expected)):
             if wanted and tuple(wanted) != actual:
                 raise ShapeError(f"{what} shape {tuple(wanted)}, but the result has shape {actual}")
-        streams = [own or 0 for own in (stream, *(x.stream for x in everything))]
-        with in_order_with(gpu, streams) if gpu else nullcontext():
-            dtype = operands[0].dtype
-            if target:
-                result = _memory(target, gpu)
-            else:
-                result = CudaArray(gpu, shape, dtype) if gpu else np.empty(shape, dtype)
+        with _writing(operands, target, shape, device, stream) as result:
             given = [values[x] for x in ready.segment.leaves]
             try:
                 ready.runner(given, into=[result])
             except DoesNotFit as failure:
                 raise ready.segment.explained(failure, given, device, ready.sizes) from None
-        return exportable(result) if out is None else out
+        return exportable(for_user(result)) if out is None else out
 
     def _region(
         self, operands: Sequence[CallerArray], sizes: int, out: CallerArray | None, device: Any
@@ -160,12 +158,22 @@ class Direct:
 
 
 def _described(x: CallerArray) -> str:
-    return f"{x.name} is {x.dtype} in {'GPU' if x.host is None else 'host'} memory"
+    memory = {"cpu": "host", "cuda": "GPU", "opencl": "OpenCL"}[x.kind]
+    return f"{x.name} is {x.dtype} in {memory} memory"
 
 
-def _memory(x: CallerArray, gpu: Gpu | None) -> Any:
-    return BorrowedArray(gpu, x.stored_shape, x.dtype, x.address, None) if gpu else x.host
+def _value(x: CallerArray, device: Device | None) -> Value:
+    return device.view(x.on_device, x.stored_shape) if device and x.on_device else Storage(x.host)
 
 
-def _value(x: CallerArray, gpu: Gpu | None) -> Value:
-    return Storage(_memory(x, gpu), gpu.name if gpu else "host")
+def _writing(
+    operands: Sequence[CallerArray],
+    out: CallerArray | None,
+    shape: tuple[int, ...],
+    device: Device | None,
+    stream: Any,
+) -> AbstractContextManager[Any]:
+    if not (device and operands[0].on_device):
+        return nullcontext(out.host if out else np.empty(shape, operands[0].dtype))
+    arrays = [x.on_device for x in operands if x.on_device]
+    return device.writing(arrays, out.on_device if out else None, shape, stream)

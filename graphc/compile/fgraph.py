@@ -59,7 +59,7 @@ def _fused(group: Group, language: str) -> Fused:
     else:
         op = next(op for op in (group.head.op, *ops) if not (isinstance(op, Pointwise) or op.is_view))
         name = "Gemm" if isinstance(op, MatMul) else op.name
-    return _kind("Gpu" * (language == "cuda") + name)(group)
+    return _kind("Gpu" * (language != "c") + name)(group)
 
 
 class FunctionGraph:

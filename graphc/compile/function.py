@@ -26,7 +26,7 @@ from graphc.graph.dlpack import exportable
 from graphc.graph.errors import GraphTypeError
 from graphc.graph.locks import new_lock
 from graphc.graph.report import place
-from graphc.graph.shared import SharedVariable, Storage, reading
+from graphc.graph.shared import SharedVariable, Storage, for_user, reading
 from graphc.graph.traversal import substitute
 from graphc.graph.types import Array, itemsize
 from graphc.graph.variable import Variable
@@ -91,7 +91,7 @@ class Function:
 
     @property
     def device(self) -> str:
-        """Where calls run: "cuda:N", "cpu" or "numpy". Asking opens the device."""
+        """Where calls run: "cuda:N", "opencl:N", "cpu" or "numpy". Asking opens the device."""
         return self.maker.latest_choice.name
 
     @property
@@ -131,7 +131,7 @@ class Function:
                 lock.release()
         del results[self._count :]
         if self._keeps:
-            results = [next(iter(storage.copies.values())) for storage in results]
+            results = [for_user(next(iter(storage.copies.values()))) for storage in results]
         if self._returns_bfloat16:
             results = list(map(exportable, results))
         if self._form is Variable:
@@ -150,7 +150,7 @@ class Function:
     def plan(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """What a call would run, without compiling or running it.
 
-        Each argument is a value, or a tuple for its shape. `target` is "cpu", "numpy" or a GPU
+        Each argument is a value, or a tuple for its shape. `target` is "cpu", "numpy", "opencl" or a GPU
         architecture such as "sm_90", none of which needs to be present; the default is the function's device.
         """
         return self.maker.describe(args, kwargs, target).plan
@@ -272,7 +272,8 @@ def function(
 
     `outputs` is a variable, a list or a dict, and results come back in the same form. `updates` pairs shared
     variables with their next values; all are computed from the old ones. `givens` pairs variables with what
-    stands in for them. `device` is "auto", "cuda", "cuda:N", "cpu" or "numpy", by default `config.device`.
+    stands in for them. `device` is "auto", "cuda", "cuda:N", "opencl", "opencl:N", "cpu" or "numpy",
+    by default `config.device`.
     `precision` is "float32", "tf32" or "bfloat16": what a GPU rounds the factors of float32 products and
     convolutions to; "mixed_bfloat16" and "mixed_float16" also store activations and their gradients so.
     With `keep_on_device`, a GPU's results stay there, and may be passed as arguments.

@@ -25,7 +25,7 @@ from graphc.plan.target import Flags
 from graphc.reports.description import Audience, Description, SizesOf, Written
 from graphc.reports.modules import FORWARD, Modules
 from graphc.reports.promotions import promotions
-from graphc.runtime.cuda.foreign import ForeignArray
+from graphc.runtime.foreign import foreign
 
 
 class Maker:
@@ -44,7 +44,19 @@ class Maker:
 
     @cached_property
     def choice(self) -> Choice:
-        return choose(self.device_name, self.flags)
+        """With "opencl", it is the device that the first call's arrays are on, if they are on one."""
+        name = self._signature.opencl_device if self.device_name == "opencl" else self.device_name
+        if (choice := choose(name, self.flags)).device and not choice.device.target.has_float64:
+            self._check_dtypes(choice.device)
+        return choice
+
+    def _check_dtypes(self, device: Device) -> None:
+        definition = self.definition
+        for spec in self.inputs:
+            device.check_dtype(f"the argument `{spec.variable}`", spec.variable.dtype)
+        for number, (role, x) in enumerate(zip(self.roles, definition.results, strict=True)):
+            if number < definition.output_count or x.ndim:  # an optimiser's scalars need no more than it has
+                device.check_dtype(f"the result `{role}`", x.dtype)
 
     @property
     def latest_choice(self) -> Choice:
@@ -85,7 +97,7 @@ class Maker:
         ):
             if isinstance(arg, tuple):
                 shapes[spec.variable] = self._signature.shape(position, arg)
-            elif on_gpu := ForeignArray.of(arg):
+            elif on_gpu := foreign(arg):
                 shapes[spec.variable] = self._signature.shape(position, on_gpu.shape)
             else:
                 values[spec.variable] = self._signature.convert(position, arg)

@@ -15,7 +15,7 @@ from graphc.graph.report import counted
 from graphc.graph.shared import Storage
 from graphc.graph.types import Array
 from graphc.graph.variable import Variable
-from graphc.runtime.cuda.foreign import ForeignArray
+from graphc.runtime.foreign import foreign
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Out:
 
 
 class Signature:
+    opencl_device = "opencl"  # that the latest PyOpenCL argument was on
+
     def __init__(self, inputs: Sequence[In], function_name: str) -> None:
         self.inputs, self._function = inputs, function_name
         self._names = [spec.name or spec.variable.name for spec in inputs]
@@ -87,12 +89,14 @@ class Signature:
         spec = self.inputs[position]
         wanted = spec.variable.type
         try:
-            if not (array := ForeignArray.of(value)):
+            if not (array := foreign(value)):
                 return wanted.filter(value, spec.strict, spec.allow_downcast)
             wanted.check_shape(array.shape)
             wanted.filter(np.zeros((1,) * wanted.ndim, array.dtype), spec.strict, spec.allow_downcast)
         except GraphTypeError as error:
             raise self._about(position, error) from None
+        if array.kind == "opencl":
+            self.opencl_device = array.device_name()
         return borrowed(array, wanted.dtype)
 
     def position(self, name: str) -> int:

@@ -29,9 +29,12 @@ def _built_at(variable: Variable) -> str:
     return f"  [{line}]" if line else ""
 
 
-def check_tensors(shapes: Shapes, stored: Container[Variable], device: str, capacity: int) -> None:
+def check_tensors(
+    shapes: Shapes, stored: Container[Variable], device: str, capacity: int, largest: int | None = None
+) -> None:
     """Before anything is compiled: an error for the first tensor that could never fit, or be indexed."""
-    fitting = set()
+    fitting, capacity = set(), largest or capacity
+    allowance = "allows {} in one buffer" if largest else "has {} in all"
     for x, shape in shapes.of.items():
         limit = capacity if x in stored and 0 not in shape else _INDEXABLE
         if not x.owner or (key := (shape, x.dtype, limit)) in fitting:
@@ -41,7 +44,7 @@ def check_tensors(shapes: Shapes, stored: Container[Variable], device: str, capa
             with blame(x.owner, ()):
                 raise OutOfMemoryError(
                     f"its result, {x.dtype}{concrete(shape)}, takes {_size(hint(nbytes))}, "
-                    f"and {device} has {_size(capacity)} in all"
+                    f"and {device} {allowance.format(_size(capacity))}"
                 )
 
 

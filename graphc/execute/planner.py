@@ -117,7 +117,7 @@ class Planner:
         shapes = self.analysis.infer((family := Family(pattern, sizes, samples)).sizes())
         if device:
             stored = {x for group in self.groups for x in group.writes}
-            check_tensors(shapes, stored, device.name, device.capacity())
+            check_tensors(shapes, stored, device.name, device.capacity(), device.largest_allocation)
         alike = {new: old for new, old in self._replaced.items() if shapes.of[new] == shapes.of[old]}
         # A device that goes on after a failed check has to guard each write, which only edits are worth.
         overwrites = in_place(self.groups, self.schedule.homes, alike, True, not generator.stops_at_checks)

@@ -24,6 +24,9 @@ class DeviceArray(Protocol):
 
     def to_host(self) -> Array: ...
 
+    def for_user(self) -> Any:
+        """The same memory, as an array that other libraries take."""
+
 
 Stored: TypeAlias = Array | DeviceArray
 
@@ -35,6 +38,10 @@ _ALONE: dict[Storage, int] = {}
 def concurrent_reads() -> Mapping[Storage, int]:
     """How many calls read each value. It is empty if only one call is under way."""
     return Counter(chain.from_iterable(reading.copy().values())) if len(reading) > 1 else _ALONE
+
+
+def for_user(x: Stored) -> Any:
+    return x if isinstance(x, np.ndarray) else x.for_user()
 
 
 def dense(x: Array) -> Array:

@@ -296,7 +296,7 @@ class Custom:
         return [self.item]
 
     def method(self, dialect: str) -> str:
-        return f"the {LANGUAGES[dialect]} template of {self.op}"
+        return f"the {LANGUAGES[self.op.language_for(dialect)]} template of {self.op}"
 
     def body(
         self,
@@ -313,7 +313,9 @@ class Custom:
                 for b, shape in given
             ]
 
-        return self.op.render(dialect, tensors(self.inputs, False), tensors(self.outputs, True))
+        return self.op.render(
+            self.op.language_for(dialect), tensors(self.inputs, False), tensors(self.outputs, True)
+        )
 
 
 @dataclass(frozen=True)

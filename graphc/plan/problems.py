@@ -83,6 +83,11 @@ class RunningProblem(Problem):
     def length(self) -> Size:
         return self.shape[self.axis]
 
+    @property
+    def may_overflow(self) -> bool:
+        """Whether a part of a line could, where no run from the line's start does."""
+        return self.combine == "mul" and self.dtype in FLOATS
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScatterProblem(Problem):

@@ -27,7 +27,7 @@ def activations_in(precision: str) -> str:
 
 @dataclass(frozen=True)
 class Target:
-    dialect: str  # "c" or "cuda"
+    dialect: str  # "c", "cuda" or "opencl"
     architecture: str  # such as "sm_90", or a processor with its features
     flags: Flags
     vector_bytes: int = 16
@@ -35,6 +35,9 @@ class Target:
     has_bfloat16: bool = False  # a processor multiplies pairs of them
     processors: int = 1  # a GPU's multiprocessors
     shared_bytes: int = 0  # the most that a block of its threads may ask for
+    block_threads: int = 0  # the most in a block; a power of two
+    parameter_bytes: int = 0  # that an OpenCL kernel may take
+    has_float64: bool = True
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ DONE, INTERRUPTED, CHECK_FAILED, DRIVER_FAILED, GRID_TOO_LARGE, EXTERNAL_FAILED 
 DETAIL = 2**8  # an outcome is one of those, plus this times a number
 
 FOLDER = Path(__file__).with_name("c")
-_FILES = ("runtime.h", "script.h", "pool.h", "bind.c", "pool.c", "cpu.c", "cuda.c", "clock.c", "python.c")
+_HEADERS = ("runtime.h", "script.h", "pool.h")
+_FILES = (*_HEADERS, "bind.c", "pool.c", "cpu.c", "cuda.c", "opencl.c", "clock.c", "python.c")
 _FROM_PYTHON = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyList_GetItem")
 _FROM_PYTHON += ("PyIter_Next", "Py_DecRef")  # type: ignore[assignment]
 # The data pointer is the first field of NumPy's array object. Every compiled extension relies on that.
@@ -45,6 +46,7 @@ def library() -> ctypes.PyDLL:
         (loaded.graphc_bind, c_bool, (c_void_p, c_int64, c_void_p, c_int64)),
         (loaded.graphc_python_run_cpu, c_int64, (c_char_p, py_object, py_object)),
         (loaded.graphc_python_queue_cuda, c_int64, (c_char_p, c_void_p, c_void_p, c_void_p)),
+        (loaded.graphc_python_queue_opencl, c_int64, (c_char_p, c_void_p, c_void_p)),
     ):
         function.restype, function.argtypes = result, arguments
     table = [*(address_of(ctypes.pythonapi[name]) for name in _FROM_PYTHON), _DATA_OFFSET, SCRATCH_BYTES]

@@ -58,6 +58,8 @@ class Program:
         int
     ] = ()  # the inputs that are read as they lie. Their strides count as further inputs.
     is_timed: bool = False  # it launches TICK, which counts as the kernel after its own
+    # If the arena may lie in pieces, its buffers have the last bases: here, registers for offset and bytes.
+    intermediates: Sequence[tuple[int, int]] = ()
 
     def bind(self, sizes: Sequence[int]) -> array[int] | None:
         """The registers for a call with these free sizes, if the Program serves it."""

@@ -1,4 +1,4 @@
-"""The on-disk cache of compiled code, for C and CUDA alike.
+"""The on-disk cache of compiled code, for every back end alike.
 
 An entry is named by a hash of all that went into it. It appears by atomic rename, so no lock is needed,
 and it ends in a checksum, so a damaged one is built again instead of being loaded. Callers get the bytes

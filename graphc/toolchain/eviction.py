@@ -15,10 +15,11 @@ PARTIAL = ".partial-"
 KINDS = {
     "CPU modules": re.compile(r"[0-9a-f]{40}\.so"),
     "CUDA modules": re.compile(r"[0-9a-f]{40}\.fatbin"),
+    "OpenCL modules": re.compile(r"[0-9a-f]{40}\.clbin"),
     "programs": re.compile(r"[0-9a-f]{40}\.program"),
     "tuner's choices": re.compile(r"[0-9a-f]{40}\.choice"),
     "nvcc's answers": re.compile(r"[0-9a-f]{40}\.toolkit"),
-    "failed sources": re.compile(r"failed-[0-9a-f]{16}\.cu?"),
+    "failed sources": re.compile(r"failed-[0-9a-f]{16}\.c[lu]?"),
     "unfinished files": re.compile(r"\.partial-[a-z0-9_]{8}"),
 }
 _ABANDONED = 3600  # seconds after which an unfinished file's writer must have died

@@ -68,7 +68,7 @@ def test_later_sources_override_earlier_ones(read, monkeypatch):
 
 @pytest.mark.parametrize(
     "flag",
-    ["cast_policy=numpy+floatX", "int_division=floatX", "floatX=float16", "device=opencl0:0", "optimizer"],
+    ["cast_policy=numpy+floatX", "int_division=floatX", "floatX=float16", "optimizer"],
 )
 def test_a_flag_that_theano_took_and_graphc_cannot_obey_is_warned_about(read, flag):
     with pytest.warns(UserWarning, match=flag.partition("=")[0]):

@@ -5,7 +5,10 @@ Otherwise a dropped or partial write can find zeros there, or the right answer f
 
 import ctypes
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from unittest.mock import patch
+
+import numpy as np
 
 from graphc.runtime.cpu import workspace
 from graphc.runtime.cpu.executable import CpuRunner
@@ -61,6 +64,11 @@ def poisoned(byte):
         fill_gpu(space.address, on_device)
         fill(space.pinned[:pinned])
 
+    def opencl_buffer(allocate, queue, size):
+        buffer = allocate(queue, size)
+        queues.cl.enqueue_fill_buffer(queue.commands, buffer, np.uint8(byte), 0, max(1, size))
+        return buffer
+
     hooks = [(CpuRunner, "__call__", cpu_call), (workspace, "take", host_memory)]
     hooks += [
         (MemoryPool, "take", gpu_block),
@@ -68,6 +76,10 @@ def poisoned(byte):
         (Spares, "take", gpu_spare),
         (Workspace, "grow", gpu_workspace),
     ]
+    if find_spec("pyopencl"):
+        from graphc.runtime.opencl import queue as queues
+
+        hooks.append((queues.Queue, "allocate", opencl_buffer))
     if not sanitisers.fenced:  # that arena comes filled, and its gaps may not be touched
         hooks.append((CpuRunner, "_take_memory", cpu_arena))
     with ExitStack() as stack:

@@ -21,7 +21,9 @@ from tests.fuzz.batch import Batch
 
 
 def test_random_graphs_agree_with_numpy(device):
-    batch = Batch(range(*{"numpy": (100, 130), "cpu": (0, 16), "cuda": (24, 34)}[device]), device)
+    batch = Batch(
+        range(*{"numpy": (100, 130), "cpu": (0, 16), "cuda": (24, 34), "opencl": (40, 50)}[device]), device
+    )
     assert batch.check(resized=device != "cuda") == []
     assert batch.counts["errors"] > 0 or device == "cuda"
 

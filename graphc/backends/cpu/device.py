@@ -33,7 +33,7 @@ def host_target(flags: Flags) -> Target:
 
 
 class CpuDevice(Device):
-    name = "cpu"
+    kind = name = "cpu"
     memory = "host"
 
     def __init__(self, flags: Flags) -> None:

@@ -65,7 +65,11 @@ class CGenerator(Generator):
     def source(self, counts: Sequence[Size]) -> str:
         sizes = {"vector_bytes": self.target.vector_bytes, "scratch_bytes": SCRATCH_BYTES}
         return self._module(
-            index_bits=self.index_bits, tiles=sorted(self._tiles), sort_keys=sorted(self._sort_keys), **sizes
+            "module.c.j2",
+            index_bits=self.index_bits,
+            tiles=sorted(self._tiles),
+            sort_keys=sorted(self._sort_keys),
+            **sizes,
         )
 
     def arranged(self, script: Sequence[Item]) -> Sequence[Item]:

@@ -43,4 +43,5 @@ def cuda_target(architecture: str, flags: Flags, processors: int = 0, shared_byt
         used,
         processors=processors or usual,
         shared_bytes=shared_bytes or 1024 * kibibytes,
+        block_threads=1024,
     )

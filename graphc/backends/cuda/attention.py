@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from graphc.backends.codegen import Generator
 from graphc.backends.cuda.product import precision_for
-from graphc.backends.cuda.staging import Stager
-from graphc.backends.cuda.tiles import vector_width
-from graphc.backends.cuda.vectors import bare_load
+from graphc.backends.gpu.staging import Stager
+from graphc.backends.gpu.vectors import bare_load, vector_width
 from graphc.backends.script import Launch
 from graphc.graph.sizes import ceil_div, is_below
 from graphc.plan.expr import Expr, Load, Named, Store, call, flat_axis

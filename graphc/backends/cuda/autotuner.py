@@ -1,71 +1,29 @@
-"""Choosing each product's method by timing a few. None may win unless it agrees with the plain template."""
+"""The candidates on CUDA: the tile core's likeliest tiles, and the libraries' routines."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
-from time import monotonic
 
-import numpy as np
-
-from graphc.activity import activity
 from graphc.backends.cuda.architectures import has_warpgroups
 from graphc.backends.cuda.generator import CudaGenerator
 from graphc.backends.cuda.libraries import Libraries, Routine
 from graphc.backends.cuda.library_calls import LibraryForm, by_name, library_epilogue, library_forms
-from graphc.backends.cuda.measurement import Measurement
-from graphc.backends.cuda.product import Product
+from graphc.backends.cuda.measurement import CudaMeasurement
+from graphc.backends.cuda.product import CudaProduct
 from graphc.backends.cuda.tile_core import on_the_core
 from graphc.backends.cuda.tiles import WARPGROUP_TILES, BlockTile, ranked, tiles
-from graphc.graph.errors import CompileError, GraphError
+from graphc.backends.gpu.autotuner import Autotuner, Choices
+from graphc.backends.gpu.measurement import Measurement
+from graphc.backends.gpu.product import PLAIN, Product
 from graphc.graph.sizes import Family
-from graphc.graph.types import HALVES, Array
 from graphc.plan.kernels import Kernel
 from graphc.plan.problems import Method
 from graphc.plan.target import Target
 from graphc.runtime.cuda.gpu import Gpu
-from graphc.runtime.program import Program
-from graphc.toolchain import cache
 
-PLAIN = "the plain template"
-_LEAST_WORK = 2**20  # multiply-adds, below which any method takes about as long as its launch
 _TILES, _WARPGROUP_TILES = 3, 3
-# The largest error, as a share of the result's typical size. Each is several times that precision's own
-# rounding; float32's is below TF32's rounding, so a library cannot win by using that unasked.
-_TOLERANCES = {"float32": 2e-4, "tf32": 1.5e-2, "float16": 1.5e-2, "bfloat16": 5e-2}
-
-
-class Disagreement(GraphError):
-    pass
-
-
-class LostNaN(Disagreement):
-    pass
-
-
-def check(got: Array, expected: Array, precision: str, dtype: str = "float32") -> None:
-    """`dtype` is the one that the results were stored in. A half may have been rounded the other way."""
-    finite = np.isfinite(expected)
-    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
-        raise LostNaN("it loses a NaN or an infinity that the plain template gives")
-    got, expected = (got, expected) if finite.all() else (got[finite], expected[finite])
-    scale = float(np.sqrt(np.square(expected).sum(dtype="float64") / max(1, expected.size)))
-    errors = np.abs(got - expected) - (np.abs(expected) / 2**7 if dtype in HALVES else 0)
-    if not (error := float(errors.max(initial=0))) <= _TOLERANCES[precision] * scale:
-        raise Disagreement(
-            f"it differs from the plain template by {error:.3g}, in values of about {scale:.3g}"
-        )
-
-
-def check_nans(got: Array, expected: Array) -> None:
-    if (expected & ~got).any():
-        raise LostNaN("it loses a NaN that is in its inputs")
-    if (got & ~expected).any():
-        raise Disagreement("it spreads a NaN to results that do not depend on it")
 
 
 def _warpgroup_tiles(product: Product) -> Sequence[BlockTile]:
@@ -76,10 +34,12 @@ def _warpgroup_tiles(product: Product) -> Sequence[BlockTile]:
     )
 
 
-class Autotuner:
+class CudaAutotuner(Autotuner):
+    generator = CudaGenerator
+
     def __init__(self, gpu: Gpu, libraries: Libraries) -> None:
-        self._gpu, self.libraries = gpu, libraries
-        self._barred: set[str] = set()
+        super().__init__()
+        self._gpu, self.libraries, self.driver_error = gpu, libraries, gpu.driver.Error
 
     def machine(self) -> tuple[str, ...]:
         gpu = self._gpu
@@ -87,14 +47,9 @@ class Autotuner:
 
     def key(self, product: Product) -> tuple[str, ...]:
         fused = library_epilogue(product.problem)
-        epilogue = f"{fused.result.dtype}, bias {bool(fused.bias)}" if fused else "general"
-        return (*self.machine(), CudaGenerator.fingerprint(), product.kind, epilogue)
+        return *super().key(product), f"{fused.result.dtype}, bias {bool(fused.bias)}" if fused else "general"
 
-    def remembered(self, key: Sequence[str]) -> str | None:
-        entry = cache.find(".choice", key)
-        return entry.code.decode() if entry else None
-
-    def lowered(self, product: Product, method: str) -> Sequence[Kernel] | None:
+    def lowered(self, product: CudaProduct, method: str) -> Sequence[Kernel] | None:
         """None if the method is no longer to be had."""
         if method == PLAIN:
             return product.plainly(" (tuned)")
@@ -106,53 +61,18 @@ class Autotuner:
         return None
 
     def tune(self, choices: Choices, target: Target, family: Family, seconds: float) -> bool:
-        """The kinds with the most work first, while time remains. Says whether any choice was made."""
-        deadline, chosen = monotonic() + seconds, False
-        kinds = sorted(choices.open.items(), key=lambda pair: -sum(product.work for product in pair[1]))
-        for number, (key, products) in enumerate(kinds, 1):
-            product = max(products, key=lambda each: each.work)
-            if monotonic() >= deadline:
-                break
-            try:
-                with activity("tune", f"tuning product {number} of {len(kinds)}"), self._gpu.current():
-                    winner = self._quickest(
-                        Measurement(self._gpu, self.libraries, product, target, family), product
-                    )
-            except (MemoryError, CompileError):
-                continue  # the call itself may work; if not, its report says more than one from here could
-            if winner:
-                cache.cached(".choice", key, winner.encode)
-                chosen = True
-        if kinds and seconds:
-            cache.cached(".choice", choices.whole(seconds), lambda: b"tuned")
-        if chosen:
+        if chosen := super().tune(choices, target, family, seconds):
             with self._gpu.current():
                 self._gpu.pool.release()
         return chosen
 
-    def _quickest(self, bench: Measurement, given: Product) -> str | None:
-        lowered = ((method.name, method.kernels()) for method in self._candidates(bench))
-        programs = {name: bench.program(kernels) for name, kernels in lowered if kernels}
-        with ThreadPoolExecutor() as compilers:
-            images = {
-                m: compilers.submit(self._gpu.compiled, x.source) for m, x in programs.items() if x.kernels
-            }
+    def _can_compile(self) -> bool:
+        return bool(self._gpu.nvcc)
 
-        def built(method: str) -> tuple[Program, bytes]:
-            return programs[method], images[method].result() if method in images else b""
-
-        expected, nans = bench.result(*built(PLAIN)), bench.nans(*built(PLAIN))
-        times = {}
-        for method in programs:
-            with self._dropping(method, given):
-                times[method] = bench.seconds(*built(method))
-        for method in sorted(times, key=times.__getitem__):
-            with self._dropping(method, given):
-                if method != PLAIN:
-                    check(bench.result(*built(method)), expected, given.precision, bench.dtype)
-                    check_nans(bench.nans(*built(method)), nans)
-                return method
-        return None
+    @contextmanager
+    def _measuring(self, product: CudaProduct, target: Target, family: Family) -> Iterator[Measurement]:
+        with self._gpu.current():
+            yield CudaMeasurement(self._gpu, self.libraries, product, target, family)
 
     def _candidates(self, bench: Measurement) -> Iterator[Method]:
         product = bench.product()
@@ -167,45 +87,10 @@ class Autotuner:
             if form.name(routine) not in self._barred:
                 yield Method(form.name(routine), partial(form.kernels, routine))
 
-    def _routines(self, product: Product) -> list[tuple[LibraryForm, Routine]]:
+    def _routines(self, product: CudaProduct) -> list[tuple[LibraryForm, Routine]]:
         forms, found = list(library_forms(product)), []
         with self._gpu.current(), self._dropping("the libraries", product):
             for form in forms:
                 if form.descriptor:
                     found += [(form, routine) for routine in self.libraries.routines(form.descriptor)]
         return found
-
-    @contextmanager
-    def _dropping(self, method: str, product: Product) -> Iterator[None]:
-        try:
-            yield
-        except (GraphError, self._gpu.driver.Error, MemoryError) as error:
-            if isinstance(error, LostNaN):
-                self._barred.add(method)  # it would do so for every layer, each time with a warning
-            warnings.warn(f"graphc's tuner drops {method} for {product.geometry}: {error}", stacklevel=1)
-
-
-class Choices:
-    """One plan's methods: those that are remembered, and the rule's for the rest, which are left `open`."""
-
-    def __init__(self, autotuner: Autotuner) -> None:
-        self._autotuner = autotuner
-        self._keys: set[tuple[str, ...]] = set()
-        self.open: dict[tuple[str, ...], list[Product]] = {}
-
-    def __call__(self, product: Product) -> Method | None:
-        if product.work < _LEAST_WORK:
-            return None
-        self._keys.add(key := self._autotuner.key(product))
-        if method := self._autotuner.remembered(key):
-            return Method(method, partial(self._autotuner.lowered, product, method))
-        self.open.setdefault(key, []).append(product)
-        return None
-
-    def whole(self, seconds: float) -> list[str]:
-        """The key under which the cache notes that these products have had that much time."""
-        return [str(seconds), *chain(*sorted(self._keys))]
-
-    def are_final(self, seconds: float) -> bool:
-        """What the budget did not reach stays with the rule, or each new process would spend it again."""
-        return not self.open or bool(self._autotuner.remembered(self.whole(seconds)))

@@ -72,7 +72,7 @@ def in_tiles(lines: Span, along: Axis, device: Parallelism) -> SplitK:
 def running_methods(problem: RunningProblem) -> Iterator[Method]:
     device, axis = problem.parallelism, problem.axis
     # Only a block scan can cut a product of floats into parts with no risk that one of them overflows.
-    may_overflow = problem.combine == "mul" and problem.dtype in FLOATS
+    may_overflow = problem.may_overflow
     lines = product(size for other, size in enumerate(problem.shape) if other != axis)
     is_few = is_below(lines, device.tasks if may_overflow else device.columns)
     order = Probe(problem.shape, lambda at: [problem.term(at)], fixed=True).order(problem.order)

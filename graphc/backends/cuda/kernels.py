@@ -1,4 +1,4 @@
-"""The kinds of kernel that only a GPU has."""
+"""The kinds of kernel that only CUDA has."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc.backends.cuda.libraries import RoutineKey
-from graphc.backends.cuda.tiles import BlockTile, operand_dtype, vector_width
-from graphc.backends.cuda.vectors import bare_load, is_wide
+from graphc.backends.cuda.tiles import BlockTile
+from graphc.backends.gpu.vectors import bare_load, is_wide, operand_dtype, vector_width
 from graphc.backends.script import Launch
 from graphc.graph.sizes import Size, is_multiple
-from graphc.plan.expr import Buffer, Expr, Load, Named, Store
+from graphc.plan.expr import Buffer, Expr, Load, Store
 from graphc.plan.index import Axis
 from graphc.plan.kernels import Contraction, Native
 
@@ -54,22 +54,6 @@ class TiledTogether(Native):
     """Products with one tile that do not depend on each other, as one launch."""
 
     members: Sequence[Tiled]
-
-
-@dataclass(frozen=True)
-class TransposeKernel(Native):
-    """`stores` of `held`, which is `value`. The loads run along `read`, and the stores along `written`."""
-
-    batch: Axis
-    read: Axis
-    written: Axis
-    value: Expr
-    held: Named
-    stores: Sequence[Store]
-
-    @property
-    def axes(self) -> Sequence[Axis]:
-        return self.batch, self.read, self.written
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ from graphc.backends.cuda.libraries import (
     RoutineKey,
 )
 from graphc.backends.cuda.libraries.routine import MAX_WORKSPACE_BYTES, USUAL_WORKSPACE_BYTES
-from graphc.backends.cuda.product import Product
-from graphc.backends.cuda.rearranging import rearranging
-from graphc.backends.cuda.staging import Stager, matrix_order, mirror
-from graphc.backends.cuda.tiles import operand_dtype
-from graphc.backends.cuda.vectors import bare_load
+from graphc.backends.cuda.product import CudaProduct
+from graphc.backends.gpu.rearranging import rearranging
+from graphc.backends.gpu.staging import Stager, matrix_order, mirror
+from graphc.backends.gpu.vectors import bare_load, operand_dtype
 from graphc.graph.sizes import Shape, Size, ceil_div, hint, minimum, product
 from graphc.graph.types import HALVES
 from graphc.plan.expr import Buffer, Expr, Load, flat_axis
@@ -39,7 +38,7 @@ def library_epilogue(problem: ProductProblem) -> BiasEpilogue | None:
     return None if simple and simple.bias and is_gradient else simple
 
 
-def library_forms(product: Product) -> Iterator[LibraryForm]:
+def library_forms(product: CudaProduct) -> Iterator[LibraryForm]:
     """With the bias in the call; and also without, since the libraries then have more algorithms."""
     precisions, simple = [product.precision], library_epilogue(product.problem)
     is_permission = product.precision in HALVES and product.precision == product.target.flags.precision
@@ -52,7 +51,7 @@ def library_forms(product: Product) -> Iterator[LibraryForm]:
             yield LibraryForm(product, precision, None)
 
 
-def by_name(libraries: Libraries, product: Product, method: str, remark: str) -> list[Kernel] | None:
+def by_name(libraries: Libraries, product: CudaProduct, method: str, remark: str) -> list[Kernel] | None:
     """The kernels of the method that a form gave this name, if it is still to be had."""
     forms = [form for form in library_forms(product) if method.endswith(form.suffix)]
     form = max(forms, key=lambda form: len(form.suffix))
@@ -73,7 +72,7 @@ class LibraryForm:
     With no `epilogue`, the library writes float32, and a kernel follows.
     """
 
-    def __init__(self, of: Product, precision: str, epilogue: BiasEpilogue | None) -> None:
+    def __init__(self, of: CudaProduct, precision: str, epilogue: BiasEpilogue | None) -> None:
         self._problem = problem = of.problem
         self._precision, self._epilogue, self._stager = precision, epilogue, Stager(problem.copies)
         self._result = epilogue.result if epilogue else Buffer(problem.dtype, product(problem.shape))

@@ -1,21 +1,19 @@
-"""A matrix product or a convolution as the GPU's methods see it, and the rule for an untuned one."""
+"""A product on CUDA: its precision, and the rule for an untuned one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import cached_property
 
 from graphc.backends.cuda.architectures import has_tensor_cores
 from graphc.backends.cuda.tiles import ranked
-from graphc.backends.cuda.vectors import bare_load
-from graphc.graph.sizes import Shape, Size, equal, product, typical
+from graphc.backends.gpu.product import Product
+from graphc.backends.gpu.vectors import bare_load
+from graphc.graph.sizes import typical
 from graphc.graph.types import HALVES
 from graphc.plan.index import probed
-from graphc.plan.kernels import Contraction, Kernel
-from graphc.plan.methods.direct import direct
 from graphc.plan.operands import Operand
-from graphc.plan.problems import ConvProblem, ProductProblem
+from graphc.plan.problems import ConvProblem
 from graphc.plan.target import Target, factors_in
 
 _LEAST_WORK = 2**18  # multiply-adds, below which a launch costs more than any method can save
@@ -29,63 +27,13 @@ def precision_for(factors: Sequence[Operand], target: Target) -> str:
     return first if first in HALVES and set(others) == {first} else factors_in(target.flags.precision)
 
 
-@dataclass(frozen=True)
-class Product:
-    """A float32 problem, with the precision that was asked for."""
-
-    problem: ProductProblem
-    target: Target
-
+class CudaProduct(Product):
     @cached_property
     def precision(self) -> str:
         return precision_for([self.problem.left, self.problem.right], self.target)
 
-    @property
-    def adds(self) -> bool:
-        """Whether the parts of its split-K are added up atomically."""
-        return (
-            self.target.flags.atomics
-            and isinstance(self.problem, ConvProblem)
-            and self.problem.kind == "weights"
-        )
-
-    @cached_property
-    def plain(self) -> Sequence[Kernel]:
-        return direct(self.problem)
-
-    @cached_property
-    def contractions(self) -> list[Contraction]:
-        """The largest first. There are none if the product is empty, depthwise or with a single row."""
-        found = (k for k in self.plain if isinstance(k, Contraction))
-        filled = [k for k in found if not any(equal(extent, 0) for extent in _extents(k))]
-        return sorted(filled, key=lambda k: -typical(product(_extents(k))))
-
-    @property
-    def work(self) -> int:
-        return sum(typical(product(_extents(k))) for k in self.contractions)
-
-    @cached_property
-    def geometry(self) -> str:
-        """For a message. A size that varies is a star."""
-        return self._described(str)
-
-    @cached_property
-    def kind(self) -> str:
-        """What products that suit the same method have in common: all but their sizes, and roughly those."""
-        window = self.problem.kernel if isinstance(self.problem, ConvProblem) else ()
-        tile = ranked(self.contractions[0], self.precision, self.target.processors)[0]
-        facts = tuple(map(typical, window)), tile.name(self.precision), 4 ** (self.work.bit_length() // 2)
-        return f"{self._described(lambda size: 'n')}, {facts}"
-
-    def _described(self, fixed: Callable[[int], str]) -> str:
-        def described(shape: Shape, order: Sequence[int]) -> str:
-            sizes = ", ".join(fixed(n) if isinstance(n, int) else "*" for n in shape)
-            return f"({sizes}) in order {list(order)}"
-
-        problem = self.problem
-        a, b = (described(x.shape, x.memory_order()) for x in (problem.left, problem.right))
-        result = described(problem.shape, problem.epilogue.stored_order)
-        return f"{problem.name} of {a} and {b} into {result}, {self.precision}" + ", atomics" * self.adds
+    def usual_tile(self) -> str:
+        return ranked(self.contractions[0], self.precision, self.target.processors)[0].name(self.precision)
 
     def suits_the_core(self) -> bool:
         """Tensor cores, if asked for, serve at every size."""
@@ -98,11 +46,3 @@ class Product:
         ):
             return False  # its vectors would be mostly padding
         return self.work >= _LEAST_WORK
-
-    def plainly(self, remark: str = "") -> list[Kernel]:
-        method = f"the plain template{remark}"
-        return [replace(k, method=method) if isinstance(k, Contraction) else k for k in self.plain]
-
-
-def _extents(k: Contraction) -> list[Size]:
-    return [axis.extent for axis in (*k.axes, k.depth)]

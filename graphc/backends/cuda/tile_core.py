@@ -7,11 +7,12 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from graphc.backends.cuda.kernels import Chunked, Tiled, TiledTogether, TransposeKernel
-from graphc.backends.cuda.product import Product
-from graphc.backends.cuda.rearranging import rearranging
-from graphc.backends.cuda.staging import Stager, matrix_order, padded, trimmed, whole_vectors
-from graphc.backends.cuda.tiles import BlockTile, ranked, vector_width
+from graphc.backends.cuda.kernels import Chunked, Tiled, TiledTogether
+from graphc.backends.cuda.product import CudaProduct
+from graphc.backends.cuda.tiles import BlockTile, ranked
+from graphc.backends.gpu.rearranging import TransposeKernel, rearranging
+from graphc.backends.gpu.staging import Stager, matrix_order, padded, trimmed, whole_vectors
+from graphc.backends.gpu.vectors import vector_width
 from graphc.graph.sizes import product, typical
 from graphc.plan.expr import Buffer, Expr, Literal, Load, Store
 from graphc.plan.index import Axis, Position, flatten
@@ -25,7 +26,7 @@ _FEW = 2**10  # results, which are not worth a launch to store in a better order
 _MOST_PHASES = 9  # in one launch, which keeps its parameters within 4 KB
 
 
-def on_the_core(given: Product, tile: BlockTile | None = None, remark: str = "") -> list[Kernel] | None:
+def on_the_core(given: CudaProduct, tile: BlockTile | None = None, remark: str = "") -> list[Kernel] | None:
     """None if the operands cannot be put in chunks. Without `tile`, the rule chooses."""
     stager, rounded = (
         Stager(given.problem.copies),
@@ -46,7 +47,7 @@ def on_the_core(given: Product, tile: BlockTile | None = None, remark: str = "")
     return [*stager.commit(), *_phases_together(tiled)]
 
 
-def _tiled(given: Product, k: Contraction, tile: BlockTile, remark: str) -> Kernel:
+def _tiled(given: CudaProduct, k: Contraction, tile: BlockTile, remark: str) -> Kernel:
     precision = given.precision
     left = Chunked.of(k.left.at(k.left.position), k.row, k.depth, precision)
     right = Chunked.of(k.right, k.column, k.depth, precision)
@@ -100,7 +101,7 @@ def _staged(
     return staged(a, groups), trimmed(g, 1, filters, groups)
 
 
-def _lowered(given: Product, staged: ProductProblem) -> Sequence[Kernel]:
+def _lowered(given: CudaProduct, staged: ProductProblem) -> Sequence[Kernel]:
     """The direct method. A result that is stored in another order is transposed by a kernel behind."""
     epilogue, shape, order, dtype = staged.epilogue, staged.shape, staged.result_order, staged.dtype
     if isinstance(staged, ConvProblem) and staged.kind == "weights":

@@ -5,18 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphc.backends.gpu.vectors import vector_width
 from graphc.graph.sizes import typical
-from graphc.graph.types import HALVES, itemsize
 from graphc.plan.kernels import Contraction
 from graphc.runtime.cuda.driver import PLAIN_SHARED_BYTES
-
-
-def operand_dtype(precision: str) -> str:
-    return precision if precision in HALVES else "float32"
-
-
-def vector_width(precision: str) -> int:
-    return 16 // itemsize(operand_dtype(precision))
 
 
 class BlockTile(NamedTuple):

@@ -7,7 +7,7 @@ static i64 cpu_launch(const Launch* launch, graphc_call* call) {
   return GRAPHC_DONE;
 }
 
-static i64 cpu_read_flag(i64 address, bool* flag) {
+static i64 cpu_read_flag(i64 address, const graphc_call* call, bool* flag) {
   *flag = *(const volatile char*)address;
   return GRAPHC_DONE;
 }

@@ -28,7 +28,7 @@ static i64 cuda_launch(const Launch* launch, graphc_call* call) {
                                          value[launch->block[1]], 1, value[launch->shared_bytes], call->context, parameters, 0));
 }
 
-static i64 cuda_read_flag(i64 address, bool* flag) { return outcome_of(driver.copy_to_host(flag, address, 1)); }
+static i64 cuda_read_flag(i64 address, const graphc_call* call, bool* flag) { return outcome_of(driver.copy_to_host(flag, address, 1)); }
 
 i64 graphc_queue_cuda(const i64* script, graphc_call* call) {
   static const Device cuda = {cuda_launch, cuda_read_flag, 0};

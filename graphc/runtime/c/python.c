@@ -85,3 +85,8 @@ i64 graphc_python_queue_cuda(const Bound* bound, i64* tables, void* stream, void
   const graphc_call call = {bound->registers, bound->kernels, tables, tables + bound->bases, stream, external};
   return without_gil(graphc_queue_cuda, bound->script, call);
 }
+
+i64 graphc_python_queue_opencl(const Bound* bound, i64* tables, void* context) {
+  const graphc_call call = {bound->registers, bound->kernels, tables, tables + bound->bases, context};
+  return without_gil(graphc_queue_opencl, bound->script, call);
+}

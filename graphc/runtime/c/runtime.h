@@ -19,7 +19,7 @@ typedef struct graphc_call {
   void* const* kernels;
   i64* bases;      // the arena, the status words, the prepared weights, each input, each output; then room for cursors
   i64* arguments;  // room for two words for each of the script's
-  void* context;   // on the CPU, this thread's scratch; on a GPU, the stream
+  void* context;   // on the CPU, this thread's scratch; on CUDA, the stream
   bool (*external)(i64 number, const i64* arguments, void* context);  // a library's routine; says whether it worked
   bool (*interrupted)(struct graphc_call*);                           // asked between a loop's steps
 } graphc_call;
@@ -32,4 +32,11 @@ i64 graphc_run_cpu(const i64* script, graphc_call* call);
 // The driver's cuLaunchKernel and cuMemcpyDtoH. The context must be current when a script is queued.
 void graphc_start_cuda(void* launch_kernel, void* copy_to_host);
 i64 graphc_queue_cuda(const i64* script, graphc_call* call);
+
+// Four of the driver's functions; opencl.c says which, and what a call's context and addresses are.
+void graphc_start_opencl(void* const* functions);
+i64 graphc_queue_opencl(const i64* script, graphc_call* call);
+
+// The profiler's clock, as a kernel for the CPU.
+void graphc_tick(const i64* arg, i64 task, i64 tasks, void* scratch);
 #endif

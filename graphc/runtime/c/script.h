@@ -15,7 +15,7 @@ typedef struct { i64 kind, number; Address failed; } Check;
 
 typedef struct {
   i64 (*launch)(const Launch*, graphc_call*);  // whose arguments are in the call's
-  i64 (*read_flag)(i64 address, bool* flag);
+  i64 (*read_flag)(i64 address, const graphc_call*, bool* flag);
   void (*launch_banded)(const Banded*, graphc_call*);
 } Device;
 
@@ -36,7 +36,7 @@ static i64 repeat(const Repeat* loop, graphc_call* call, const Device* device) {
   const Cursor* const end = loop->cursors + loop->count;
   for (i64 t = 0, outcome; t < value[loop->steps]; ++t) {
     bool stopped = false;
-    if (loop->stop.base >= 0 && (outcome = device->read_flag(resolve(loop->stop, call), &stopped))) return outcome;
+    if (loop->stop.base >= 0 && (outcome = device->read_flag(resolve(loop->stop, call), call, &stopped))) return outcome;
     if (stopped) break;
     for (const Cursor* c = loop->cursors; c < end; ++c) {
       const i64 place = t + value[c->shift] > 0 ? (t + value[c->shift]) % value[c->period] : 0;

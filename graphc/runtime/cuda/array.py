@@ -94,6 +94,9 @@ class CudaArray:
                 self.gpu.driver.memcpy_dtoh(array.reshape(-1).view("uint8"), self.address)
         return array
 
+    def for_user(self) -> CudaArray:
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError(f"an array on {self.gpu.name} cannot be read from the host without a copy")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import byref, c_int, c_uint64
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from graphc.graph import dlpack
 from graphc.graph.errors import DeviceError, GraphTypeError
@@ -26,6 +26,7 @@ class BorrowedArray(CudaArray):
 
 @dataclass(frozen=True)
 class ForeignArray:
+    kind: ClassVar[str] = "cuda"
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes; None for row-major
     dtype: str
@@ -68,12 +69,12 @@ class ForeignArray:
             (array, facts),
         )
 
-    def gpu_number(self) -> int:
+    def device_name(self) -> str:
         """Of an array that is not empty."""
         if self.device is not None:
-            return self.device
+            return f"cuda:{self.device}"
         try:
             call("cuPointerGetAttribute", byref(number := c_int()), _DEVICE_ORDINAL, c_uint64(self.address))
         except (DeviceError, OSError) as error:
             raise DeviceError(f"the address {self.address:#x} is not on a GPU ({error})") from None
-        return number.value
+        return f"cuda:{number.value}"

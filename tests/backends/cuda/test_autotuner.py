@@ -11,6 +11,7 @@ import graphc.tensor as T
 from graphc.backends.cuda import autotuner, measurement
 from graphc.backends.cuda.libraries import Libraries
 from graphc.backends.devices import choose
+from graphc.backends.gpu import autotuner as contest
 from graphc.graph.types import numpy_dtype
 from graphc.runtime.cuda import driver
 from tests.backends.cuda.gpu_routines import FAULTS, Routine, offer
@@ -50,7 +51,7 @@ def tuning(monkeypatch, request):
     tuning = Tuning()
     monkeypatch.setattr(graphc.config, "tune", "on")
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
-    monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
+    monkeypatch.setattr(contest, "_LEAST_WORK", 0)
     monkeypatch.setattr(autotuner, "_TILES", 0)
     monkeypatch.setattr(autotuner, "_WARPGROUP_TILES", 0)
     monkeypatch.setattr(choose("cuda").device.autotuner, "_barred", set())
@@ -241,7 +242,7 @@ def test_a_tile_that_does_not_compile_is_dropped(rng, tuning, monkeypatch):
 
 def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng, tuning, monkeypatch):
     monkeypatch.setattr(graphc.config, "tune_seconds", 2.5)
-    monkeypatch.setattr(autotuner, "monotonic", iter([0, 1, 3]).__next__)
+    monkeypatch.setattr(contest, "monotonic", iter([0, 1, 3]).__next__)
     a, b = inputs = variables(values := normal(rng, (8, 8), (24, 24)))
     f = graphc.function(inputs, [a.dot(a), b.dot(b)], device="cuda")
     assert_matches(f(*values)[1], values[1] @ values[1])
@@ -249,7 +250,7 @@ def test_the_largest_products_come_first_and_the_rule_serves_when_time_is_up(rng
     assert_matches(f.copy()(*values)[0], values[0] @ values[0])
     assert tuning.timed == 1  # the budget is spent once, and not in each process
     monkeypatch.setattr(graphc.config, "tune_seconds", 5)
-    monkeypatch.setattr(autotuner, "monotonic", lambda: 0)
+    monkeypatch.setattr(contest, "monotonic", lambda: 0)
     (f := f.copy())(*values)
     assert tuning.timed == 2 and methods(f.latest_plan()) == ["the plain template (tuned)"] * 2
 

@@ -11,8 +11,8 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import lattice
 from graphc.backends.cuda.tiles import tiles
+from graphc.backends.gpu import lattice
 from graphc.runtime.cuda import driver, memory
 from tests import gpusim
 from tests.backends.cuda.driver_support import ONES, Probe, counter, meddle, the_gpu

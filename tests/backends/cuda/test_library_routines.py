@@ -16,6 +16,7 @@ from graphc.backends.cuda import autotuner, measurement
 from graphc.backends.cuda.libraries import GemmDescriptor, Libraries, RoutineKey
 from graphc.backends.cuda.libraries.cublas_api import CUBLAS
 from graphc.backends.cuda.libraries.cudnn_api import CUDNN
+from graphc.backends.gpu import autotuner as contest
 from graphc.runtime.cuda.array import CudaArray
 from graphc.runtime.cuda.driver import Graph
 from tests.backends.cuda.driver_support import the_gpu
@@ -273,7 +274,7 @@ def test_a_plan_calls_the_library_in_every_pass(
     monkeypatch.setattr(measurement, "seconds", lambda gpu, launch: (launch(), next(times))[1])
     monkeypatch.setattr(graphc.config, "tune", "on")
     monkeypatch.setattr(graphc.config, "tune_seconds", 1000)
-    monkeypatch.setattr(autotuner, "_LEAST_WORK", 0)
+    monkeypatch.setattr(contest, "_LEAST_WORK", 0)
     monkeypatch.setattr(autotuner, "_TILES", 0)
     monkeypatch.setattr(Libraries, "versions", lambda self: __name__)  # so no other test gets these winners
     if binding is CUBLAS:

@@ -5,8 +5,9 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import block_scan, lattice
+from graphc.backends.cuda import block_scan
 from graphc.backends.cuda.generator import CudaGenerator
+from graphc.backends.gpu import lattice
 from graphc.plan.loops import cut
 from tests import gpusim
 from tests.backends.cuda.test_gpu_quality import machine_code

@@ -7,8 +7,9 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.cuda import product, recurrence
+from graphc.backends.cuda import product
 from graphc.backends.cuda.tiles import WARPGROUP_TILES, tiles
+from graphc.backends.gpu import recurrence
 from graphc.graph.types import numpy_dtype
 from graphc.tensor.signal.pool import pool_2d
 from tests.gpu_support import (

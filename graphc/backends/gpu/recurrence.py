@@ -13,8 +13,8 @@ from math import gcd
 from typing import NamedTuple
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cuda.kernels import TransposeKernel
-from graphc.backends.cuda.staging import Stager
+from graphc.backends.gpu.rearranging import TransposeKernel
+from graphc.backends.gpu.staging import Stager
 from graphc.backends.script import Launch
 from graphc.graph.sizes import Size, ceil_div, divide_exactly, equal
 from graphc.graph.types import FLOATS
@@ -23,9 +23,10 @@ from graphc.plan.index import Axis, flatten, unflatten
 from graphc.plan.kernels import Kernel, Map, Native, Prepared
 from graphc.plan.problems import GemmProblem, ProductProblem
 from graphc.plan.substitution import substituted
+from graphc.plan.target import Target
 
-_DEPTH = 16  # threads down each column of the product
-_MOST_GROUPS = 8  # of columns, whose sums then fit 48 KB of shared memory in float64 too
+_DEPTH = 16  # threads down each column of the product, at most
+_MOST_GROUPS = 8  # of columns, whose sums then fit 32 KB of shared memory in float64 too
 # In multiply-adds. Each row reads all the weights from the cache, so more work is better done in tiles.
 _MOST_WORK = 2**23
 _MOST_BLOCKS = 2**11  # which fill a card several times over, as tiles then do
@@ -55,6 +56,7 @@ class Phases(Native):
     row: Axis
     product: RowProduct
     width: Size
+    depth: int  # threads down each column
     before: Sequence[Phase] = ()
     after: Sequence[Phase] = ()
 
@@ -72,11 +74,11 @@ class Phases(Native):
 
     def launches(self, generator: Generator) -> Iterator[Launch]:
         blocks = self.row.extent * ceil_div(self.width, 32)
-        launch = generator.emit("phases", self, blocks, (32, _DEPTH), rereads=True, DEPTH=_DEPTH)
+        launch = generator.emit("phases", self, blocks, (32, self.depth), rereads=True, DEPTH=self.depth)
         yield replace(launch, method="a block for each row and 32 columns")
 
 
-def by_rows(problem: ProductProblem) -> list[Kernel] | None:
+def by_rows(problem: ProductProblem, target: Target) -> list[Kernel] | None:
     if (
         not (isinstance(problem, GemmProblem) and problem.in_loop and len(problem.shape) == 2)
         or problem.sequel
@@ -100,14 +102,18 @@ def by_rows(problem: ProductProblem) -> list[Kernel] | None:
     )
     left, total = problem.left.at((row.index, depth.index)), Named(problem.dtype)
     stores = problem.epilogue.stores((row.index, column.index), total)
-    return [*stager.commit(), Phases(row, RowProduct(column, depth, left, right, total, stores), width)]
+    threads = min(_DEPTH, target.block_threads // 32, target.shared_bytes // (_MOST_GROUPS * 32 * 8))
+    product = RowProduct(column, depth, left, right, total, stores)
+    return [*stager.commit(), Phases(row, product, width, threads)]
 
 
-def joined(kernels: Sequence[Kernel]) -> list[Kernel]:
+def joined(kernels: Sequence[Kernel], may_repeat: bool) -> list[Kernel]:
+    """With `may_repeat`, several blocks may store the same value in one place, and read it back."""
     done: list[Kernel] = []
     for k in kernels:
         if isinstance(k, Phases):
-            k = _with_earlier_maps(k, done)
+            is_alone = isinstance(k.width, int) and k.width <= 32
+            k = _with_earlier_maps(k, done) if may_repeat or is_alone else k
         elif (
             isinstance(k, Map)
             and done
@@ -199,5 +205,5 @@ def _with_after(k: Phases, later: Map) -> Phases | None:
                 return None
             columns.append(start.offset)
     width = reduce(gcd, map(int, columns), k.width)
-    fits = all(int(each.column.extent) <= _MOST_GROUPS * width for each in sliced)
+    fits = all(int(each.column.extent) <= min(_MOST_GROUPS, k.depth) * width for each in sliced)
     return replace(k, width=width, after=[*k.after, phase]) if fits else None

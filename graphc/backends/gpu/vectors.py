@@ -13,6 +13,14 @@ from graphc.plan.index import Axis, Division, Index, Term
 _LONGEST = 150  # operations. A longer formula is not bound by memory, and would be compiled four times.
 
 
+def operand_dtype(precision: str) -> str:
+    return precision if precision in HALVES else "float32"
+
+
+def vector_width(precision: str) -> int:
+    return 16 // itemsize(operand_dtype(precision))
+
+
 def _step(index: Index, axis: Axis, width: int) -> int | None:
     """Within each aligned group of `width` along `axis`: 0 if the index stays, 1 if it counts through an
     aligned group too, and None otherwise."""

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import reduce
 
 from graphc.backends.codegen import Generator
-from graphc.backends.cuda.vectors import Vectors
+from graphc.backends.gpu.vectors import Vectors
 from graphc.backends.script import Launch
 from graphc.graph.sizes import ceil_div
+from graphc.graph.types import itemsize
 from graphc.plan.expr import Call, Expr, Literal, Load, call, cast, neutral
 from graphc.plan.index import Axis, Index, unflatten
 from graphc.plan.kernels import Columns, Kernel, Map, Native
 from graphc.plan.substitution import substituted
 
-_DEPTH = 16  # threads down each column. It sets the order of the sum.
+_DEPTH = 16  # threads down each column, at most. It sets the order of the sum.
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,20 @@ class ColumnFolds(Native):
     def launches(self, generator: Generator) -> Iterator[Launch]:
         k, terms = self.parts, [total.term for total in self.parts.totals]
         vectors = Vectors.of(k.kept.inner, k.alongside, terms, k.reduced.axes)
-        width = 4 if vectors else 1
+        width, target = 4 if vectors else 1, generator.target
+        row_bytes = 33 * sum(itemsize(term.dtype) for term in terms)
+        depth = min(_DEPTH, target.block_threads * width // 32, target.shared_bytes // row_bytes)
         yield generator.emit(
             "columns",
             k,
             ceil_div(k.kept.size, 32) * k.split_k.axis.extent,
-            (32 // width, _DEPTH),
+            (32 // width, depth),
             rereads=bool(self.whole),
             whole=self.whole,
             vectors=vectors,
             narrow=float32_factors(terms, k.reduced.axes) if k.combine == "add" else None,
             width=width,
-            DEPTH=_DEPTH,
+            DEPTH=depth,
         )
 
 
@@ -62,12 +65,13 @@ def float32_factors(terms: Sequence[Expr], down: Collection[Axis]) -> list[list[
     return found if len(found) == len(terms) else None
 
 
-def joined(kernels: Sequence[Kernel]) -> list[Kernel]:
+def joined(kernels: Sequence[Kernel], may_combine: bool) -> list[Kernel]:
+    """With `may_combine`, the last block of a launch may read what the others have stored."""
     done: list[Kernel] = []
     for k in kernels:
         if not isinstance(k, Columns):
             done.append(k)
-        elif done and isinstance(last := done[-1], ColumnFolds) and _combines(k, last.parts):
+        elif may_combine and done and isinstance(last := done[-1], ColumnFolds) and _combines(k, last.parts):
             done[-1] = ColumnFolds(last.parts, k)
         else:
             done.append(_written_out(k) or ColumnFolds(k))

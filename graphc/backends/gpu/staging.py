@@ -1,4 +1,4 @@
-"""Operands as the tile core and the libraries need them: in one order of axes, padded, perhaps as halves.
+"""Operands as a method needs them: in one order of axes, padded, perhaps as halves.
 
 Most feature maps already are. The rest, and all filters, get a copy, which the three passes of a layer share.
 """
@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from graphc.backends.cuda.rearranging import rearranging
-from graphc.backends.cuda.tiles import operand_dtype, vector_width
-from graphc.backends.cuda.vectors import bare_load, is_wide
+from graphc.backends.gpu.rearranging import rearranging
+from graphc.backends.gpu.vectors import bare_load, is_wide, operand_dtype, vector_width
 from graphc.graph.sizes import Shape, Size, ceil_div, is_multiple, product
 from graphc.plan.expr import Buffer, Call, Expr, Load, Store, both, cast, in_range, walk, where
 from graphc.plan.index import Index, Position, flatten, probed

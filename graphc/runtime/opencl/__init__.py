@@ -1,0 +1,1 @@
+"""Running Programs through OpenCL. Only `devices` and `pairs` can be imported without PyOpenCL."""
