@@ -10,7 +10,7 @@ def print_table(title, headings, rows):
     print()
 
 
-def verdict(faults):
+def verdict(faults, peer="PyTorch"):
     """Prints whether the results agree, and returns the exit status."""
-    print("\n".join(f"Against PyTorch: {fault}" for fault in faults) or "The results agree with PyTorch's.")
+    print("\n".join(f"Against {peer}: {fault}" for fault in faults) or f"The results agree with {peer}'s.")
     return int(bool(faults))
