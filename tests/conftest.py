@@ -136,8 +136,10 @@ def rng():
 
 
 @pytest.fixture
-def cache_dir(tmp_path, monkeypatch):
-    """An empty cache."""
+def cache_dir(request, tmp_path, monkeypatch):
+    """An empty cache. OpenCL's binaries go there too, as they do with a driver that keeps none itself."""
+    if request.node.get_closest_marker("opencl"):
+        monkeypatch.setattr("graphc.toolchain.opencl_compiler.has_src_build_cache", lambda device: False)
     monkeypatch.setattr(graphc.config, "cache_dir", tmp_path / "cache")
     return tmp_path / "cache"
 

@@ -87,3 +87,7 @@ def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
     number = first + next(i for i, line in enumerate(lines) if text in line)
     return f"{Path(inspect.getsourcefile(function)).name}:{number}"
+
+
+def compiled_modules(cache_dir):
+    return sum(path.suffix in (".so", ".fatbin", ".clbin") for path in cache_dir.glob("*"))

@@ -10,11 +10,7 @@ import graphc
 import graphc.tensor as T
 from graphc.settings import Config
 from tests.models import reader, reader_batch
-from tests.support import assert_matches, run_python
-
-
-def modules(folder):
-    return [path for path in folder.iterdir() if path.suffix in (".so", ".fatbin")]
+from tests.support import assert_matches, compiled_modules, run_python
 
 
 @pytest.mark.sanitize
@@ -39,7 +35,7 @@ def test_sixty_widths_cost_two_modules(native, rng, request):
         batch = reader_batch(rng, 2, width)
         for got, expected in zip(f(*batch), oracle(*batch), strict=True):
             assert_matches(got, expected, width, tolerance=1e-4)
-    assert len(modules(cache_dir)) == 2
+    assert compiled_modules(cache_dir) == 2
     assert "*" in graphc.debugprint(f, file="str")
 
 
@@ -56,10 +52,10 @@ def test_a_minibatch_index_costs_no_compilation(native, rng, cache_dir):
     givens = {x: graphc.shared(data)[index * 4 : (index + 1) * 4]}
     f = graphc.function([index], x.dot(x.T), givens=givens, device=native)
     f(0)
-    compiled = modules(cache_dir)
+    compiled = compiled_modules(cache_dir)
     for i in range(10):
         assert_matches(f(i), data[4 * i : 4 * i + 4] @ data[4 * i : 4 * i + 4].T)
-    assert modules(cache_dir) == compiled
+    assert compiled_modules(cache_dir) == compiled
 
 
 @pytest.mark.cuda

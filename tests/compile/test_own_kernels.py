@@ -82,7 +82,7 @@ def test_a_device_with_no_template_runs_perform(native, lacking):
     changes = {"perform": lambda *args: calls.append(Pairs.perform(*args)), f"{lacking}_template": None}
     f = graphc.function([x], variant(Pairs, **changes)(-x)[0] * 2, device=native)
     assert_matches(f([1, 2, 3, 4]), [-6, -14])
-    lacks = native.startswith("cuda") == (lacking == "cuda")
+    lacks = (native == "cpu") == (lacking == "c")
     assert (
         len(calls) == lacks
         and ("no template for this device" in graphc.inspect.explain(f, file="str")) == lacks
@@ -129,7 +129,7 @@ def test_a_refusal_names_the_node_the_message_and_the_kept_source(native, cache_
         build()(np.eye(3))
     report = str(caught.value)
     assert line_of(build, "variant") in report and "shape (3, 3)  strides (24, 8)" in report
-    path, line = re.search(r"(\S+failed-\w+\.cu?)[:(](\d+).*error.*no_such", report).groups()
+    path, line = re.search(r"(\S+failed-\w+\.c[ul]?)[:(](\d+).*error.*no_such", report).groups()
     assert Path(path).parent == cache_dir and mistake in Path(path).read_text().splitlines()[int(line) - 1]
 
 

@@ -18,12 +18,8 @@ from graphc.runtime.library import library
 from tests import gpusim
 from tests.fuzz.families import Walk
 from tests.models import reader, reader_batch
-from tests.support import assert_matches
+from tests.support import assert_matches, compiled_modules
 from tests.torch_oracle import torch
-
-
-def modules(cache_dir):
-    return len([*cache_dir.glob("*.so"), *cache_dir.glob("*.fatbin")])
 
 
 @pytest.fixture
@@ -58,7 +54,7 @@ def test_a_declared_reader_is_planned_and_compiled_once(native, rng, planned, em
     for shape in [(4, 24, 4), (4, 25, 3), (4, 38, 2), (3, 31, 5), (2, 16, 2), (7, 64, 6)]:
         batch = line(rng, *shape)
         assert_matches(f(*batch), oracle(*batch), shape, tolerance=1e-4)
-    assert len(planned) == modules(empty_cache) == 1
+    assert len(planned) == compiled_modules(empty_cache) == 1
 
 
 def test_an_undeclared_reader_stops_planning_once_each_size_has_varied(rng, planned):

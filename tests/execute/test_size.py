@@ -16,7 +16,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.runtime import host_memory
-from tests.support import assert_matches, line_of, run_python
+from tests.support import assert_matches, compiled_modules, line_of, run_python
 
 # Each keeps h as it is, for positive inputs and k past their length.
 LINKS = {
@@ -141,7 +141,7 @@ def test_a_tensor_that_cannot_fit_is_named_before_anything_is_compiled(device, c
     assert line_of(test_a_tensor_that_cannot_fit_is_named_before_anything_is_compiled, "table =") in str(
         caught.value
     )
-    assert not [*cache_dir.glob("*.so"), *cache_dir.glob("*.fatbin")]
+    assert not compiled_modules(cache_dir)
     assert_matches(f(2), np.full((2, 2), np.e))
     assert count.get_value() == 1
 

@@ -13,6 +13,8 @@ from tests.exporting import support
 from tests.exporting.support import BAD_ARGUMENT, BAD_FILE, BAD_SIZE, BAD_VALUE, Failure, Library, built, make
 from tests.support import ROOT, assert_matches
 
+on_each_target = pytest.mark.parametrize("native", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+
 
 def classifier():
     """A training step with a lookup, a counter and an edit in place."""
@@ -39,6 +41,7 @@ def fails(status, text, call, *arguments):
     assert caught.value.status == status
 
 
+@on_each_target
 def test_a_training_step_keeps_and_saves_its_state_and_a_failure_changes_none(native, tmp_path, rng):
     f, variables = classifier()
     library = built(f, tmp_path, [(4,), (4,)], native)
@@ -162,6 +165,7 @@ def test_two_libraries_link_into_one_program(affine, tmp_path):
     assert subprocess.check_output([tmp_path / "both", *weights], text=True) == "17 23 5 5\n"
 
 
+@on_each_target
 def test_ifelse_runs_only_the_side_that_is_taken(native, tmp_path):
     x, i, total = T.fvector("x"), T.lscalar("i"), graphc.shared(np.float32(0), "total")
     picked = ifelse(i < x.shape[0], x[i] * x, ifelse(x.sum() > 0, x[:1], x.reshape((2, -1)).sum(0)))

@@ -6,7 +6,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.tensor.ordering import searchsorted
-from tests.support import Batch, assert_matches
+from tests.support import Batch, assert_matches, compiled_modules
 
 
 def test_sorting_is_stable_and_puts_nan_last(device, rng):
@@ -33,7 +33,7 @@ def test_one_compiled_sort_serves_every_length(native, rng, cache_dir):
         order, sums = f(value := rng.normal(size=length))
         assert_matches(order, value.argsort())
         assert_matches(sums, value.cumsum())
-    assert len([*cache_dir.glob("*.so"), *cache_dir.glob("*.fatbin")]) <= 3  # the runtime may be the third
+    assert compiled_modules(cache_dir) <= 3  # the runtime may be the third
 
 
 def test_running_totals(device, rng):

@@ -50,7 +50,6 @@ def test_a_forked_child_is_told_and_does_not_hang():
 def test_binaries_are_cached_for_a_driver_that_keeps_none(cache_dir, monkeypatch):
     from graphc.toolchain import opencl_compiler
 
-    monkeypatch.setattr(opencl_compiler, "has_src_build_cache", lambda device: False)
     x, program, made = T.fvector(), opencl_compiler.cl.Program, []
     monkeypatch.setattr(opencl_compiler.cl, "Program", lambda *a: made.append(len(a)) or program(*a))
     for _ in range(2):
