@@ -14,6 +14,12 @@ from tests import gpusim
 from tests.support import assert_matches
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def native(request):
+    """OpenCL reads weights where they lie."""
+    return request.param
+
+
 @pytest.fixture
 def layer(native, rng):
     """x @ w.T, in sizes that a GPU has to stage, and a check against the weights as they now are."""

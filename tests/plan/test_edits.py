@@ -17,7 +17,9 @@ def place_of(variable):
         for place, x in variable.storage.copies.items()
         if place != "host" or len(variable.storage.copies) == 1
     )
-    return array.ctypes.data if isinstance(array, np.ndarray) else array.address
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data
+    return array.address if hasattr(array, "address") else array.buffer.int_ptr
 
 
 def two_tables(device):

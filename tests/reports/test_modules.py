@@ -186,7 +186,7 @@ def test_an_error_names_its_module():
         f(np.ones((1, 5, 3, 3), "float32"))
 
 
-def test_a_profiled_copy_compiles_no_kernel_again(native, monkeypatch):
+def test_a_profiled_copy_compiles_no_kernel_again(native, cache_dir, monkeypatch):
     def step():
         net, x = nn.Sequential(Block(), nn.LayerNorm(4)), T.fmatrix("x")
         loss = graphc.scan(lambda h: T.tanh(h), outputs_info=net(x), n_steps=2)[0].sum()

@@ -89,7 +89,7 @@ def test_the_fgraph_has_a_node_for_each_step_and_theanos_classes(native):
     x, w = T.fmatrix("x"), graphc.shared(np.ones((2, 2), "float32"), "w")
     graph = graphc.function([x], T.exp(x * 2).dot(w) + 1, device=native).maker.fgraph
     first, second = graph.toposort()
-    prefix = "Gpu" * (native == "cuda")
+    prefix = "Gpu" * (native != "cpu")
     assert [type(node.op).__name__ for node in (first, second)] == [f"{prefix}Elemwise", f"{prefix}Gemm"]
     assert (
         isinstance(first.op, T.Elemwise) == (native == "cpu")

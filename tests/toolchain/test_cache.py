@@ -71,7 +71,11 @@ def test_a_failed_compilation_keeps_the_source_and_the_message(native, cache_dir
     with pytest.raises(graphc.CompileError, match="nonsense") as caught:
         if native == "cpu":
             load_library(find_compiler(), "nonsense x;")
-        else:
+        elif native == "cuda":
             compile_image(find_nvcc(), "nonsense x;", "sm_90")
+        else:
+            from graphc.runtime.opencl import launcher, queue
+
+            launcher.compiled(queue.own_queue(0), "nonsense x;")
     (kept,) = cache_dir.iterdir()
     assert kept.read_text() == "nonsense x;" and str(kept) in str(caught.value)

@@ -70,7 +70,7 @@ class OpenClMeasurement(Measurement):
 
         def run(times: int) -> None:
             for _ in range(times):
-                launcher(queue, tables, tables.main, bases, arena)
+                launcher(queue, tables, bases, arena)
             queue.commands.finish()
 
         return run

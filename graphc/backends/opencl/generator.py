@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import filterfalse
 from typing import Any
 
@@ -15,7 +15,7 @@ from graphc.backends.opencl.tiles import OpenClProduct, ranked
 from graphc.backends.script import Launch
 from graphc.graph.errors import DeviceError
 from graphc.plan.expr import Buffer
-from graphc.plan.kernels import Contraction, Kernel, is_empty
+from graphc.plan.kernels import Contraction, Kernel, Prepared, is_empty
 from graphc.plan.problems import Method
 from graphc.plan.target import Flags, Target, activations_in
 from graphc.runtime.opencl.devices import Limits
@@ -65,6 +65,10 @@ class OpenClGenerator(GpuGenerator):
 
     def _plain_tile(self, k: Contraction) -> Tile:
         return ranked(k, self.target)[0]
+
+    def joined(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+        """Tiles read weights where they lie, so the runtime keeps no packed copy between calls."""
+        return [k.kernel if isinstance(k, Prepared) else k for k in super().joined(kernels)]
 
     def launches(self, kernel: Kernel, unchanging: Set[Buffer]) -> Iterator[Launch]:
         for launch in super().launches(kernel, unchanging):

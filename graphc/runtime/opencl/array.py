@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
+from graphc.graph import dlpack
 from graphc.graph.types import Array, dtype_name, itemsize, numpy_dtype
 from graphc.runtime.opencl.pairs import as_pairs, from_pairs
 from graphc.runtime.opencl.queue import Queue, callers_queue
@@ -80,6 +81,11 @@ class KeptArray(pyopencl.array.Array):  # type: ignore[misc]
         return np.asarray(
             OpenClArray(queue, self.shape, name, self.base_data, self.offset, self).to_host(), dtype
         )
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if options.get("dl_device") != (dlpack.HOST, 0) or options.get("copy") is False:
+            raise BufferError("DLPack can take an array from an OpenCL device only as a copy on the host")
+        return dlpack.capsule(np.asarray(self), options.get("max_version"))
 
     def __float__(self) -> float:
         return float(np.asarray(self))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -25,29 +25,16 @@ from graphc.runtime.executable import (
     Value,
     no_commit,
     output_shapes,
-    prologue_key,
 )
 from graphc.runtime.opencl.array import OpenClArray
 from graphc.runtime.opencl.launcher import Arena, Launcher, compiled
 from graphc.runtime.opencl.queue import Queue
-from graphc.runtime.program import PREPARED, Program
-
-
-@dataclass
-class _Prepared:
-    """What the prologue of a segment's latest Program left."""
-
-    block: Any = None
-    made_from: object = None
+from graphc.runtime.program import Program
 
 
 class OpenClExecutable:
     def __init__(self, queue: Queue, program: Program, caller: Caller) -> None:
         self.queue, self.program, self.caller = queue, program, caller
-        self.token = object()  # stands for it, without keeping it alive
-        self.prepared: WeakKeyDictionary[Queue, _Prepared] = caller.kept.setdefault(
-            "opencl", WeakKeyDictionary()
-        )
         self._launchers: WeakKeyDictionary[Queue, Launcher] = WeakKeyDictionary()
         with queue.current():
             self.launcher(queue)  # now, so that a compiler's complaint is traced to its node
@@ -119,7 +106,7 @@ class OpenClRunner:
         status = OpenClArray.of(queue, words) if words.size else None
         queue.follow(borrowed := [x.owner for x in (*inputs, *outputs) if x.owner is not None])
         try:
-            self._run(queue, given, status, [*inputs, *outputs])
+            self._run(queue, status, [*inputs, *outputs])
             if status and any(failed := status.to_host().tolist()[: len(program.checked_steps)]):
                 raise FailedStep(next(compress(program.checked_steps, failed)))
             if into:
@@ -127,40 +114,18 @@ class OpenClRunner:
                 for x in (x.owner for x in into if x.owner is not None):
                     x.add_event(done)
                 return outputs
-            results = self._committed(queue, given, outputs, commit)
+            return self._committed(queue, given, outputs, commit)
         except (KeyboardInterrupt, SystemExit):
-            if (
-                status and self._edited and status.to_host()[-1]
-            ):  # those are made, so the other updates must be
+            # Once the edits are made, the other updates must be.
+            if status and self._edited and status.to_host()[-1]:
                 self._committed(queue, given, outputs, commit)
             raise
-        if program.carried and program.prepared_bytes:
-            renewed = [
-                results[program.carried[n]] if n in program.carried else x for n, x in enumerate(given)
-            ]
-            self._executable.prepared[queue].made_from = prologue_key(
-                self._executable.token, program, renewed
-            )
-        return results
 
-    def _run(
-        self, queue: Queue, given: list[Any], status: OpenClArray | None, arrays: list[OpenClArray]
-    ) -> None:
-        program, launcher = self._program, self._executable.launcher(queue)
-        tables = Tables(program, self._registers, launcher.kernels)
+    def _run(self, queue: Queue, status: OpenClArray | None, arrays: list[OpenClArray]) -> None:
+        launcher = self._executable.launcher(queue)
+        tables = Tables(self._program, self._registers, launcher.kernels)
         bases = [(None, 0), (status and status.buffer, 0), (None, 0), *((x.buffer, x.offset) for x in arrays)]
-        if program.prepared_bytes:
-            kept = self._executable.prepared.setdefault(queue, _Prepared())
-            is_stale = kept.made_from != (wanted := prologue_key(self._executable.token, program, given))
-            if is_stale:
-                kept.made_from, kept.block = None, queue.allocate(program.prepared_bytes)
-            bases[PREPARED] = kept.block, 0
-            if is_stale:
-                launcher(queue, tables, tables.prologue, bases, self._arena)
-            kept.made_from = (
-                None if program.carried else wanted
-            )  # what a call renews holds once it has succeeded
-        launcher(queue, tables, tables.main, bases, self._arena)
+        launcher(queue, tables, bases, self._arena)
 
     def _committed(
         self, queue: Queue, given: list[Any], outputs: list[OpenClArray], commit: Commit

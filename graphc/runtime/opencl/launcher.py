@@ -48,10 +48,8 @@ class Launcher:
         self._held = [cl.Kernel(module, name) if k.grids else None for name, k in program.kernels.items()]
         self.kernels = array("q", [kernel.int_ptr if kernel else 0 for kernel in (*self._held, None)])
 
-    def __call__(
-        self, queue: Queue, tables: Tables, script: bytes, given: Sequence[Place], arena: Arena
-    ) -> None:
-        """`script` is one of `tables`, and `given` holds the bases before the cursors'."""
+    def __call__(self, queue: Queue, tables: Tables, given: Sequence[Place], arena: Arena) -> None:
+        """`given` holds the bases before the cursors'."""
         pieces = [queue.allocate(size) for size in arena.sizes]
         buffers = [*pieces, *(buffer for buffer, _ in given)]
         context = array("q", [queue.commands.int_ptr, *(0 if b is None else b.int_ptr for b in buffers)])
@@ -59,7 +57,7 @@ class Launcher:
         words.frombytes(bytes(8 * (self._program.bases - len(words) - len(arena.addresses))))
         words += arena.addresses
         words.frombytes(bytes(tables.nbytes))
-        if outcome := _run()(script, words.buffer_info()[0], context.buffer_info()[0]):
+        if outcome := _run()(tables.main, words.buffer_info()[0], context.buffer_info()[0]):
             cause = cl.status_code.to_string(-(outcome // DETAIL), "error %d")
             if cause in ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY"):
                 raise MemoryError(cause)
