@@ -132,3 +132,16 @@ def test_what_cannot_be_used_in_place_is_refused(cl, queue, put):
 def test_the_example_prints_one_number_three_times():
     numbers = run_python("examples/opencl_convolution.py").stdout.split()
     assert len(numbers) == 3 and len(set(numbers)) == 1 and float(numbers[0])
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(18, 4, 15), (18, 8, 5), (40, 20, 36)])
+def test_a_product_touches_nothing_past_its_operands(put, rng, rows, depth, columns):
+    """A masked vector load does, as LLVM 15 compiles it for AVX2."""
+
+    def before_nans(x):
+        return put(np.append(x, np.full(64, np.nan)))[: x.size].reshape(x.shape)
+
+    a, b = T.fmatrices("a", "b")
+    x, y = (rng.normal(size=(n, depth)).astype("float32") for n in (rows, columns))
+    f = graphc.function([a, b], a.dot(b.T), device="opencl")
+    assert_matches(f(before_nans(x), before_nans(y)), x @ y.T)
