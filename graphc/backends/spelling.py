@@ -59,8 +59,8 @@ _RENAMED = {
 # In templates/scalar_functions.j2.
 _HELPERS = {"int_div", "mod", "sigmoid", "softplus", "logaddexp", "isinf", "ordinal"}
 # In templates/special_functions.j2. C converts the arguments and the result of those that have only one form.
-_HELPERS |= {"erfinv", "count_quantile"}
-_IN_FLOAT64 = {"erfcinv", "erfcx", "psi", "zeta", "i0", "i1", "gammainc", "gammaincc"}
+_HELPERS |= {"erfinv"}
+_IN_FLOAT64 = {"erfcinv", "erfcx", "psi", "zeta", "i0", "i1", "gammainc", "gammaincc", "count_quantile"}
 
 
 def type_name(dtype: str) -> str:

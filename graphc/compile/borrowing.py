@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -20,13 +21,15 @@ from graphc.ops.indexing import Gather
 from graphc.ops.shape import Arange, restore_axes
 from graphc.plan.index import strides
 from graphc.runtime.executable import Value
-from graphc.runtime.foreign import Foreign
+from graphc.runtime.foreign import Foreign, ForeignBuffer
 
 
 def borrowed(array: Foreign, dtype: str) -> Value:
     """Any other is copied, on its GPU."""
     if 0 in array.shape:
-        return np.empty(array.shape, dtype)
+        if not isinstance(array, ForeignBuffer):
+            return np.empty(array.shape, dtype)
+        array = replace(array, dtype=dtype)  # it still says which context the call is in
     device, width = choose(array.device_name()).device, itemsize(array.dtype)
     assert device
     if dense_order(array.shape, array.strides, width) == tuple(range(len(array.shape))):

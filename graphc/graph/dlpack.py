@@ -22,7 +22,7 @@ import numpy as np
 from graphc.graph.dtypes import DTYPE_TABLE
 from graphc.graph.errors import GraphTypeError
 
-HOST, CUDA, _CUDA_MANAGED = 1, 2, 13
+HOST, CUDA, OPENCL, _CUDA_MANAGED = 1, 2, 4, 13
 _UINT, _BFLOAT = 1, 4
 _KINDS = {0: "int", _UINT: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
 _name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))

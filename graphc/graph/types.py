@@ -60,7 +60,8 @@ def upcast(*dtypes: str) -> str:
 
 def viewed(value: Any) -> Any:
     """Another library's array in host memory as NumPy's, with no copy. Anything else is left as it is."""
-    if hasattr(value, "__cuda_array_interface__") and not hasattr(value, "__array__"):
+    is_on_a_gpu = hasattr(value, "__cuda_array_interface__") or hasattr(value, "base_data")  # or PyOpenCL's
+    if is_on_a_gpu and not hasattr(value, "__array__"):
         raise GraphTypeError(f"the {type(value).__name__} is on a GPU, where only a call's argument may be")
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return value

@@ -31,7 +31,7 @@ class ForeignBuffer:
             raise GraphTypeError("a PyOpenCL array must lie in a buffer, and not in shared virtual memory")
         if any(n % array.dtype.itemsize for n in (array.offset, *array.strides)) or not array.dtype.isnative:
             raise GraphTypeError("an array on a GPU must be aligned; make a contiguous copy of it")
-        address = 0 if buffer is None else (buffer.int_ptr << 64) + array.offset
+        address = 0 if buffer is None else _start_of(buffer, cl) + array.offset
         read_only = buffer is not None and bool(buffer.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY)
         shape, strides = (tuple(map(int, sizes)) for sizes in (array.shape, array.strides))
         return cls(shape, strides, dtype_name(array.dtype), address, read_only, array)
@@ -39,6 +39,12 @@ class ForeignBuffer:
     def device_name(self) -> str:
         array = self.owner
         return f"opencl:{number_of(array.queue.device if array.queue else array.context.devices[0])}"
+
+
+def _start_of(buffer: Any, cl: Any) -> int:
+    """A sub-buffer counts from its parent."""
+    parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer
+    return int((parent.int_ptr << 64) + buffer.get_info(cl.mem_info.OFFSET))
 
 
 Foreign: TypeAlias = ForeignArray | ForeignBuffer

@@ -17,7 +17,9 @@ _PLACE = re.compile(r"(error: )?(?:\S+\.cl|<source>|<kernel>|<?program.source>?)
 
 
 def built(context: Any, device: Any, source: str, driver: Sequence[str], has_float64: bool) -> cl.Program:
-    options = ["-cl-std=CL1.2", "-w", *["-cl-single-precision-constant"] * (not has_float64)]
+    options = ["-cl-std=CL1.2", "-w"]
+    if not has_float64:
+        options.append("-cl-single-precision-constant")
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 

@@ -15,7 +15,7 @@ from graphc.backends.opencl.tiles import OpenClProduct, ranked
 from graphc.backends.script import Launch
 from graphc.graph.errors import DeviceError
 from graphc.plan.expr import Buffer
-from graphc.plan.kernels import Contraction, Kernel, Prepared, is_empty
+from graphc.plan.kernels import Contraction, Custom, Kernel, Prepared, is_empty
 from graphc.plan.problems import Method
 from graphc.plan.target import Flags, Target, activations_in
 from graphc.runtime.opencl.devices import Limits
@@ -71,16 +71,23 @@ class OpenClGenerator(GpuGenerator):
         return [k.kernel if isinstance(k, Prepared) else k for k in super().joined(kernels)]
 
     def launches(self, kernel: Kernel, unchanging: Set[Buffer]) -> Iterator[Launch]:
+        if isinstance(kernel, Custom) and not self.target.has_float64:
+            self._check_dtypes(kernel)
         for launch in super().launches(kernel, unchanging):
             before, after = (launch.before, launch.after) if isinstance(launch, Bundled) else ((), ())
             yield from map(self._map, filterfalse(is_empty, before))
             yield launch
             yield from map(self._map, filterfalse(is_empty, after))
 
+    def _check_dtypes(self, kernel: Custom) -> None:
+        """A user's arithmetic on a pair of floats would compile, and be wrong."""
+        if any(buffer.dtype == "float64" for buffer, _ in (*kernel.inputs, *kernel.outputs)):
+            raise DeviceError(f"the template of {kernel.op} works on float64, which this device lacks")
+
     def _defined(self, launch: Launch, text: str, parameters: Parameters) -> Launch:
         # A pointer is made from its buffer, so `restrict` would gain little; and oclgrind cannot run it.
         parameters = [
-            ("GLOBAL " * ("*" in ctype) + ctype.removesuffix(" __restrict__"), name)
+            (f"GLOBAL {ctype.removesuffix(' __restrict__')}" if "*" in ctype else ctype, name)
             for ctype, name in parameters
         ]
         bundles, count = bundles_for(launch, self.target.parameter_bytes), len(launch.buffers)

@@ -12,6 +12,7 @@ import pyopencl.array
 
 from graphc.graph import dlpack
 from graphc.graph.types import Array, dtype_name, itemsize, numpy_dtype
+from graphc.runtime.opencl import devices
 from graphc.runtime.opencl.pairs import as_pairs, from_pairs
 from graphc.runtime.opencl.queue import Queue, callers_queue
 
@@ -75,12 +76,17 @@ class KeptArray(pyopencl.array.Array):  # type: ignore[misc]
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on an OpenCL device cannot be read from the host without a copy")
-        if not self.flags.c_contiguous:
-            return np.asarray(self.get(), dtype)
+        if not self.size:
+            return np.empty(self.shape, dtype or self.dtype)
+        reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        before, span = -sum(min(r, 0) for r in reaches), 1 + sum(map(abs, reaches)) // self.dtype.itemsize
         queue, name = callers_queue(self.queue or self.context), dtype_name(self.dtype)
-        return np.asarray(
-            OpenClArray(queue, self.shape, name, self.base_data, self.offset, self).to_host(), dtype
-        )
+        memory = OpenClArray(queue, (span,), name, self.base_data, self.offset - before, self).to_host()
+        view = np.ndarray(self.shape, self.dtype, memory.view("uint8"), before, self.strides)
+        return np.asarray(view, dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.OPENCL, devices.number_of(callers_queue(self.queue or self.context).device)
 
     def __dlpack__(self, **options: Any) -> Any:
         if options.get("dl_device") != (dlpack.HOST, 0) or options.get("copy") is False:

@@ -74,7 +74,7 @@ def number_of(device: Any) -> int:
 
 def limits_of(device: Any) -> Limits:
     return Limits(
-        min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        min(device.max_work_group_size, *device.max_work_item_sizes[:2]),
         device.local_mem_size,
         device.max_parameter_size,
         device.max_mem_alloc_size,

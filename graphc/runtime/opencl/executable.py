@@ -67,8 +67,9 @@ class OpenClRunner:
         for x in values:
             if isinstance(x, Storage) and queue.place not in x.copies:
                 x.host()  # now, since two threads that each held one queue would wait for the other's
+        tries = 2 if sum(self._arena.sizes) <= queue.limits.memory else 0  # a driver may grant what it lacks
         with queue.current():
-            for _ in range(2 * (sum(self._arena.sizes) <= queue.limits.memory)):
+            for _ in range(tries):
                 try:
                     return self._call(queue, [*values, *self._executable.caller.constants], commit, into)
                 except OutOfMemoryError:

@@ -145,3 +145,28 @@ def test_a_product_touches_nothing_past_its_operands(put, rng, rows, depth, colu
     x, y = (rng.normal(size=(n, depth)).astype("float32") for n in (rows, columns))
     f = graphc.function([a, b], a.dot(b.T), device="opencl")
     assert_matches(f(before_nans(x), before_nans(y)), x @ y.T)
+
+
+def test_an_overlap_through_a_sub_buffer_is_refused(cl, queue, put):
+    x, w = put(np.ones((1, 2, 4, 4))), put(np.ones((2, 2, 1, 1)))
+    out = cl.array.Array(queue, x.shape, "float32", data=x.base_data.get_sub_region(0, x.nbytes))
+    with pytest.raises(ValueError, match="out shares memory with x"):
+        graphc.Convolution().forward(x, w, out=out)
+
+
+def test_an_empty_batch_stays_in_the_callers_context(cl, queue):
+    x = T.dmatrix()
+    f = graphc.function([x], [x * 2, x.sum(0)], device="opencl", keep_on_device=True)
+    doubled, total = f(cl.array.empty(queue, (0, 3), "float32"))
+    assert doubled.context == queue.context and np.asarray(doubled).shape == (0, 3)
+    assert_matches(np.asarray(total), np.zeros(3))
+
+
+def test_a_view_of_a_result_converts_but_a_callers_array_is_only_an_argument(put):
+    x, values = T.fmatrix(), np.arange(12, dtype="float32").reshape(3, 4)
+    kept = graphc.function([x], -x, device="opencl", keep_on_device=True)(values)
+    for view in (lambda a: a[:, 1], lambda a: a[::-1, 1:], lambda a: a.T, lambda a: a[1, 2]):
+        assert_matches(np.asarray(view(kept)), view(-values))
+    assert_matches(graphc.shared(kept).get_value(), -values)
+    with pytest.raises(graphc.GraphTypeError, match="only a call's argument"):
+        graphc.shared(put(values))

@@ -4,11 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from scipy import special
 
 import graphc
 import graphc.tensor as T
 from graphc import nn, optim
 from graphc.runtime.opencl.queue import Queue
+from graphc.tensor.random import RandomStreams
 from tests.backends.opencl import every_kernel
 from tests.backends.opencl.support import GPU, KINDS, limited
 from tests.support import Batch, assert_matches
@@ -113,3 +115,47 @@ def test_without_float64_a_network_trains_as_on_numpy(no_float64, rng):
 
     data = rng.normal(size=(16, 4)).astype("float32")
     assert_matches(losses("opencl"), losses("numpy"))
+
+
+def test_without_float64_special_functions_and_counts_are_right(no_float64):
+    batch, x = Batch(), np.float32([-9, -2, 0.01, 0.5, 3, 8.9, 9.5, 12, 24, 30, 80])
+    for ours, theirs, values in [
+        (T.erfcx, special.erfcx, x),
+        (T.i0, special.i0, x),
+        (T.i1, special.i1, x),
+        (T.psi, special.psi, x + np.float32(0.25)),
+        (T.erfcinv, special.erfcinv, np.float32([1e-37, 1e-20, 1e-6, 0.3, 1.9])),
+    ]:
+        batch.expect(ours(batch.input(values)), theirs(values.astype("float64")).astype("float32"))
+    k = np.float32([[0.5], [9], [11], [300], [1e4]])
+    at = np.abs(k + np.sqrt(k) * np.float32([-3, -1, 0, 0.5, 3]))
+    for ours, theirs in [(T.gammainc, special.gammainc), (T.gammaincc, special.gammaincc)]:
+        batch.expect(
+            ours(batch.input(k + 0 * at), batch.input(at)), theirs(k, at.astype("float64")).astype("float32")
+        )
+    batch.run("opencl")
+
+    def counts(device):
+        stream = RandomStreams(3)
+        draws = [stream.poisson((200,), 4.0), stream.poisson((200,), 1e5), stream.binomial((200,), 40, 0.7)]
+        return np.array(graphc.function([], draws, device=device)())
+
+    # Float32 can put a draw on the other side of a boundary.
+    assert (
+        np.abs(differences := counts("opencl") - counts("numpy")).max() <= 1
+        and (differences != 0).mean() < 0.02
+    )
+
+
+def test_without_float64_a_users_template_cannot_take_it(no_float64):
+    class Next(graphc.Op):
+        itypes = otypes = (T.dvector,)
+        opencl_template = "{{ outputs[0] }}[i] = {{ inputs[0] }}[i] + 1;"
+
+        def perform(self, node, inputs, output_storage):
+            output_storage[0][0] = inputs[0] + 1
+
+    x = T.fvector()
+    f = graphc.function([x], Next()(x.astype("float64")).astype("float32"), device="opencl")
+    with pytest.raises(graphc.DeviceError, match=r"template of Next.* float64"):
+        f([1, 2])
