@@ -108,7 +108,7 @@ def main():
         "--batch-norm", choices=["cpu", "gpu"], default="cpu", help="the build of pjreddie's to match"
     )
     parser.add_argument("--dialect", choices=["pjreddie", "alexeyab"], help="by default, what the cfg needs")
-    parser.add_argument("--device", help="cpu, cuda or numpy")
+    parser.add_argument("--device", help="cpu, cuda, opencl or numpy")
     parser.add_argument("--out", default="detections.png")
     args = parser.parse_args()
     if len(args.files) not in (0, 3):

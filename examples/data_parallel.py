@@ -24,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--epochs", type=positive, default=3, help="(default: %(default)s)")
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="written after each epoch")
-    parser.add_argument("--device", help="auto, cuda, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
+    parser.add_argument("--device", help="auto, cuda, opencl, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
     args = parser.parse_args()
     world = graphc.distributed.init()
     (x, y), _ = load_digits()

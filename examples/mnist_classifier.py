@@ -37,7 +37,7 @@ def network() -> nn.Module:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--device", help="auto, cuda, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
+    parser.add_argument("--device", help="auto, cuda, opencl, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
     parser.add_argument("--epochs", type=positive, default=10, help="(default: %(default)s)")
     parser.add_argument("--images", type=positive, help="use at most this many to train, and to test")
     args = parser.parse_args()

@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument(
         "--logits", type=Path, metavar="FILE", help="save the network's input and logits as .npz"
     )
-    parser.add_argument("--device", help="auto, cuda, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
+    parser.add_argument("--device", help="auto, cuda, opencl, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
     args = parser.parse_args()
     try:
         image, (weights, config) = photo(args.photo), files(args.model)

@@ -157,7 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--device", help="auto, cuda, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
+    parser.add_argument("--device", help="auto, cuda, opencl, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
     parser.add_argument(
         "--steps", type=positive, default=2000, help="training batches (default: %(default)s)"
     )

@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--image", type=grey_file, help="a file, which is made grey and 144 x 144")
     parser.add_argument("--layer", choices=[name for name in layers if name.isalnum()], default="digits")
     parser.add_argument("--steps", type=positive, default=400, help="training batches (default: %(default)s)")
-    parser.add_argument("--device", help="auto, cuda, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
+    parser.add_argument("--device", help="auto, cuda, opencl, cpu or numpy (default: GRAPHC_FLAGS, or auto)")
     parser.add_argument("--picture", type=Path, default=Path("features.png"), help="(default: %(default)s)")
     args = parser.parse_args()
 
