@@ -55,7 +55,7 @@ $(BIN)/python:
 # OpenCL is tested on PoCL and under oclgrind: the machine's own, or Debian's if this is root. Else those tests are skipped.
 .venv/opencl: | $(BIN)/python
 	{ command -v oclgrind && ls /etc/OpenCL/vendors/pocl*; } \
-	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends pocl-opencl-icd oclgrind; } \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y --no-install-recommends pocl-opencl-icd ocl-icd-libopencl1 oclgrind; } \
 	  || true
 	touch $@
 

@@ -98,6 +98,7 @@ class Scope:
         self._own = frozenset(names)
         self._values: dict[Expr, str] = {}
         self._by_text: dict[tuple[str, str], str] = {}
+        self._has_masks = True
         self._number = len(printer.scopes)
         printer.scopes.append(self)
 
@@ -120,6 +121,11 @@ class Scope:
             flat = inner._define("idx", f"QUOT({flat}, {extent})", "q")
         inner.names.update(dict.fromkeys(moving[:1], flat))
         return inner
+
+    def without_masks(self) -> Scope:
+        """Here a load whose guard is false reads its buffer's first element, which must exist."""
+        self._has_masks = False
+        return self
 
     def value(self, expr: Expr) -> str:
         """A variable or literal that holds `expr`."""
@@ -201,8 +207,13 @@ class Scope:
             case IndexValue():
                 text = self.index(expr.index, widen="(i64)")
             case Load():
-                text = f"{self.printer.pointer(expr.buffer)}[{self.index(expr.address)}]"
-                text = f"{self.value(expr.guard)} ? {text} : 0" if expr.guard else text
+                pointer, address = self.printer.pointer(expr.buffer), self.index(expr.address)
+                text = f"{pointer}[{address}]"
+                if expr.guard:
+                    guard = self.value(expr.guard)
+                    if not self._has_masks:
+                        text = self._define(type_name(expr.dtype), f"{pointer}[({address}) * {guard}]")
+                    text = f"{guard} ? {text} : 0"
             case Call(function="cast", arguments=[x]):
                 text = spelling.cast(self.value(x), x.dtype, expr.dtype)
             case Call(function="and", arguments=[NotNegative(index=low), NotNegative(index=high)]) if (

@@ -14,7 +14,14 @@ from typing import Any, ClassVar
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator, Parameters
 from graphc.backends.gpu import columns, recurrence
-from graphc.backends.gpu.contraction import InTiles, Tile, epilogue_of, is_contiguous_along, tile_count
+from graphc.backends.gpu.contraction import (
+    InTiles,
+    Tile,
+    epilogue_of,
+    guarded_counts,
+    is_contiguous_along,
+    tile_count,
+)
 from graphc.backends.gpu.horizontal_fusion import SmallMap, fused_horizontally
 from graphc.backends.gpu.lattice import lattice_launches
 from graphc.backends.gpu.product import Product
@@ -262,6 +269,7 @@ class GpuGenerator(Generator):
             left=left,
             left_along_depth=is_contiguous_along(k.depth, walk([left])),
             right_along_depth=is_contiguous_along(k.depth, walk([k.right])),
+            guarded_counts=guarded_counts,
             **epilogue_of(k),
         )
         return replace(launch, method=k.method)
