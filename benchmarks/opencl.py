@@ -110,6 +110,7 @@ def main():
     args = parser.parse_args()
     if not (rows := [row for row in ROWS if re.search(args.pattern, _described(*row)[0])]):
         parser.error(f"no row matches {args.pattern!r}")
+    os.environ.setdefault("POCL_AFFINITY", "1")  # or Linux may run both its threads on one core
     results = [
         fresh.call("benchmarks.opencl.measure", name, rows, args.seconds) for name in ("graphc", "tinygrad")
     ]

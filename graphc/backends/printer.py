@@ -99,6 +99,7 @@ class Scope:
         self._values: dict[Expr, str] = {}
         self._by_text: dict[tuple[str, str], str] = {}
         self._has_masks = True
+        self._addresses: dict[Load | Store, str] = {}
         self._number = len(printer.scopes)
         printer.scopes.append(self)
 
@@ -122,9 +123,12 @@ class Scope:
         inner.names.update(dict.fromkeys(moving[:1], flat))
         return inner
 
-    def without_masks(self) -> Scope:
-        """Here a load whose guard is false reads its buffer's first element, which must exist."""
-        self._has_masks = False
+    def without_masks(self, addresses: dict[Load | Store, str]) -> Scope:
+        """Here a load is made even if its guard is false: from its buffer's first element, which must exist.
+
+        The template has worked out `addresses` itself, and knows them to be in range.
+        """
+        self._has_masks, self._addresses = False, addresses
         return self
 
     def value(self, expr: Expr) -> str:
@@ -153,7 +157,7 @@ class Scope:
         lines = []
         for store in stores:
             home = self._home(store.when.axes | store.value.axes | store.address.axes) if store.when else self
-            target = f"{self.printer.pointer(store.buffer, write=True)}[{self.index(store.address)}]"
+            target = f"{self.printer.pointer(store.buffer, write=True)}[{self._address(store)}]"
             condition = f"if ({self.value(store.when)}) " if store.when else ""
             value = self.value(store.value)
             statement = f"{target} {'+=' if isinstance(store, Tally) else '='} {value};"
@@ -191,6 +195,19 @@ class Scope:
         operation = "REM" if term.remainder else "QUOT"
         return home._define("idx", f"{operation}({home.index(term.of)}, {self.printer.size(term.by)})", "q")
 
+    def _address(self, access: Load | Store) -> str:
+        return self._addresses.get(access) or self.index(access.address)
+
+    def _load(self, load: Load) -> str:
+        pointer, address = self.printer.pointer(load.buffer), self._address(load)
+        if not load.guard:
+            return f"{pointer}[{address}]"
+        guard = self.value(load.guard)
+        if self._has_masks:
+            return f"{guard} ? {pointer}[{address}] : 0"
+        address = address if load in self._addresses else f"({address}) * {guard}"
+        return f"{guard} ? {self._define(type_name(load.dtype), f'{pointer}[{address}]')} : 0"
+
     def _compute(self, expr: Expr) -> str:
         spelling = self.printer.spelling
         match expr:
@@ -207,13 +224,7 @@ class Scope:
             case IndexValue():
                 text = self.index(expr.index, widen="(i64)")
             case Load():
-                pointer, address = self.printer.pointer(expr.buffer), self.index(expr.address)
-                text = f"{pointer}[{address}]"
-                if expr.guard:
-                    guard = self.value(expr.guard)
-                    if not self._has_masks:
-                        text = self._define(type_name(expr.dtype), f"{pointer}[({address}) * {guard}]")
-                    text = f"{guard} ? {text} : 0"
+                text = self._load(expr)
             case Call(function="cast", arguments=[x]):
                 text = spelling.cast(self.value(x), x.dtype, expr.dtype)
             case Call(function="and", arguments=[NotNegative(index=low), NotNegative(index=high)]) if (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from graphc.backends.gpu.columns import float32_factors
 from graphc.graph.sizes import Size, ceil_div, hint
-from graphc.plan.expr import Expr, Load, Store, walk
+from graphc.plan.expr import Expr, Load, Store
 from graphc.plan.index import Axis
 from graphc.plan.kernels import Contraction, Native
 
@@ -65,11 +65,6 @@ def is_contiguous_along(axis: Axis, items: Iterable[Expr | Store]) -> bool:
             terms = item.address.terms
             return axis in min(terms, key=lambda term: abs(hint(terms[term]))).axes
     return False
-
-
-def guarded_counts(items: Iterable[Expr | Store]) -> list[Size]:
-    """The elements of each buffer that is loaded under a guard."""
-    return [*dict.fromkeys(x.buffer.count for x in walk(items) if isinstance(x, Load) and x.guard)]
 
 
 def epilogue_of(k: Contraction) -> dict[str, Any]:

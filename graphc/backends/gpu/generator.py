@@ -13,12 +13,11 @@ from typing import Any, ClassVar
 
 from graphc import cuda_templates
 from graphc.backends.codegen import NAME, Generator, Parameters
-from graphc.backends.gpu import columns, recurrence
+from graphc.backends.gpu import columns, recurrence, runs
 from graphc.backends.gpu.contraction import (
     InTiles,
     Tile,
     epilogue_of,
-    guarded_counts,
     is_contiguous_along,
     tile_count,
 )
@@ -269,7 +268,7 @@ class GpuGenerator(Generator):
             left=left,
             left_along_depth=is_contiguous_along(k.depth, walk([left])),
             right_along_depth=is_contiguous_along(k.depth, walk([k.right])),
-            guarded_counts=guarded_counts,
+            runs=runs,
             **epilogue_of(k),
         )
         return replace(launch, method=k.method)
