@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from graphc.backends.cuda import device, measurement
 from graphc.backends.encoding import encode
+from graphc.backends.gpu import measurement as gpu_measurement
 from graphc.execute import planner
 from graphc.runtime.cuda import executable, memory
 from graphc.runtime.cuda.driver import call
@@ -54,7 +55,7 @@ class SeparateLauncher(Launcher):
 def separate_buffers(monkeypatch):
     for module in (device, measurement):
         monkeypatch.setattr(module, "Launcher", SeparateLauncher)
-    for module in (planner, measurement):
+    for module in (planner, gpu_measurement):
         monkeypatch.setattr(module, "encode", encode_apart)
     monkeypatch.setattr(executable, "MOST_PINNED", 0)  # so arguments and results come from the pool,
     monkeypatch.setattr(memory, "_rounded", lambda nbytes: max(1, nbytes))  # which adds no slack

@@ -45,10 +45,12 @@ def _from_file(path: Path) -> Iterator[Flag]:
     parser.optionxform = str  # type: ignore[assignment,method-assign]
     try:
         parser.read_file(["[global]", *lines])
+        number = 0
     except configparser.ParsingError as error:
         number = error.errors[0][0] - 1
+    if number:
         problem = f"expected [section] or name = value, got {quoted(lines[number - 1])}"
-        raise ValueError(f"{path}, line {number}: {problem}") from None
+        raise ValueError(f"{path}, line {number}: {problem}")
     numbers = {re.split("[=:]", line)[0].strip(): number for number, line in enumerate(lines, 1)}
     for section in parser.sections():
         prefix = "" if section.strip().lower() in ("global", "default") else f"{section.strip()}."

@@ -82,7 +82,7 @@ def test_a_device_with_no_template_runs_perform(native, lacking):
     changes = {"perform": lambda *args: calls.append(Pairs.perform(*args)), f"{lacking}_template": None}
     f = graphc.function([x], variant(Pairs, **changes)(-x)[0] * 2, device=native)
     assert_matches(f([1, 2, 3, 4]), [-6, -14])
-    lacks = (native == "cpu") == (lacking == "c")
+    lacks = native == "opencl" or (native == "cpu") == (lacking == "c")  # it needs both
     assert (
         len(calls) == lacks
         and ("no template for this device" in graphc.inspect.explain(f, file="str")) == lacks

@@ -97,7 +97,7 @@ def test_the_quickest_tile_wins_unless_it_is_wrong(rng, monkeypatch, cache_dir):
 
     def spoiling(queue, source):
         marked = "BM = {}, BN = {}, BK = {}, TM = {}, TN = {}".format(*tiles[2]) in source
-        return compiled(queue, source.replace("d < stop", "d < stop - 1") if marked else source)
+        return compiled(queue, source.replace("stop = MIN(", "stop = -1 + MIN(") if marked else source)
 
     monkeypatch.setattr(autotuner, "compiled", spoiling)
     (x, y), (a, b) = T.fmatrices(2), rng.normal(size=(2, 128, 128)).astype("float32") / 4
