@@ -117,13 +117,18 @@ def test_every_import_is_a_base_dependency_or_a_lazy_one_of_an_extra():
         for package, lazy in imports(ast.parse((ROOT / name).read_bytes()))
         if package not in {"graphc", *sys.stdlib_module_names}
     }
-    for_onnx = base | {"onnx", "google"}  # graphc.onnx is itself imported lazily, and onnx brings protobuf
-    assert [
-        (p, name)
-        for p, lazy, name in found
-        if p not in (for_onnx if name.startswith("graphc/onnx/") else base | optional if lazy else base)
-    ] == []
-    run_python("-c", "import sys, graphc, graphc.cli; assert 'onnx' not in sys.modules")
+
+    def allowed(name, lazy):
+        """The ONNX and OpenCL packages are themselves imported lazily. onnx brings protobuf."""
+        if name.startswith("graphc/onnx/"):
+            return base | {"onnx", "google"}
+        return base | (optional if lazy else {"pyopencl"} if "opencl" in name else set())
+
+    assert [(package, name) for package, lazy, name in found if package not in allowed(name, lazy)] == []
+    plan = "x = graphc.tensor.fvector(); graphc.function([x], -x).plan((2,), target='opencl')"
+    run_python(
+        "-c", f"import sys, graphc, graphc.cli; {plan}; assert not {{'onnx', 'pyopencl'}} & {{*sys.modules}}"
+    )
     assert base <= {package for package, _, _ in found}
 
 

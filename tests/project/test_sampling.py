@@ -48,7 +48,7 @@ def test_the_sample_has_every_family_and_the_sweep_has_the_rest(tmp_path):
         *(f"functions[cpu-{size}-{op}]" for size in (1, 2) for op in ("min", "max")),
         *(f"sizes[cpu-{size}]" for size in (1, 4, 7)),
     }
-    assert len(sample) + len(sweep) == len(sample | sweep) == 3 * 8 + 2 * (15 + 4 + 8)
+    assert len(sample) + len(sweep) == len(sample | sweep) == 4 * 8 + 3 * (15 + 4 + 8)
     assert not any("numpy" in case for case in sweep)
 
 
