@@ -36,10 +36,14 @@ def given() -> Iterator[Flag]:
                 warnings.warn(f"THEANO_FLAGS: {quoted(item)} has no value, and is ignored", stacklevel=1)
 
 
+class _Parser(configparser.RawConfigParser):
+    OPTCRE = re.compile(r"(?P<option>[^=:]*)(?P<vi>[=:])\s*(?P<value>.*)")  # its own is quadratic in spaces
+
+
 def _from_file(path: Path) -> Iterator[Flag]:
     # Flags may come before any section. One that is indented is a flag too, and no part of the one above.
     lines = [re.sub(r"^\s+(?=\[|[\w.]+\s*[=:])", "", line) for line in re.split(r"\r\n?|\n", _text(path))]
-    parser = configparser.RawConfigParser(
+    parser = _Parser(
         strict=False, comment_prefixes=("#", ";", "rem ", "REM "), inline_comment_prefixes=("#", ";")
     )
     parser.optionxform = str  # type: ignore[assignment,method-assign]
