@@ -110,6 +110,7 @@ def every_kind_of_kernel(dtype):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
 def test_every_kernel_compiles(architecture, tmp_path):
     templates = {path.name.split(".")[0] for path in CudaGenerator.templates.glob("*.cu.j2")} - {
+        "entry",
         "module",
         "row_fold",
         "tallies",
