@@ -21,7 +21,7 @@ from graphc.ops.indexing import Gather
 from graphc.ops.shape import Arange, restore_axes
 from graphc.plan.index import strides
 from graphc.runtime.executable import Value
-from graphc.runtime.foreign import Foreign, ForeignBuffer
+from graphc.runtime.foreign import Foreign, ForeignBuffer, span_of
 
 
 def borrowed(array: Foreign, dtype: str) -> Value:
@@ -40,8 +40,7 @@ def borrowed(array: Foreign, dtype: str) -> Value:
         return region.run({region.leaves[0]: own}, device)[0]
 
     steps = [step // width for step in array.strides] if array.strides else concrete(strides(array.shape))
-    reaches = [(size - 1) * step for size, step in zip(array.shape, steps, strict=True)]
-    before, span = -sum(min(reach, 0) for reach in reaches), 1 + sum(map(abs, reaches))
+    before, span = span_of(array.shape, steps)
     memory = device.view(array, (span,), before * width)
     region, leaves = _gathering(array.dtype, dtype, len(array.shape), device.name)
     numbers = (np.array(n, "int64") for n in (before, *array.shape, *steps))

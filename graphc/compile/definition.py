@@ -188,9 +188,8 @@ def _check_leaves(
                 table(f"`{leaf}` is needed, but is not among the inputs or givens.", rows)
             )
     for position, variable in enumerate(inputs):
-        is_used = variable in mentioned or hasattr(
-            variable.tag, "counts_as_used"
-        )  # for a shape that is known
+        # The tag marks one of which the graph may need only a shape that it already knows.
+        is_used = variable in mentioned or hasattr(variable.tag, "counts_as_used")
         if not is_used and on_unused_input != "ignore":
             message = (
                 f"input {position} (`{variable}`) is not used; pass on_unused_input='ignore' to allow that"

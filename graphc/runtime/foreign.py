@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -45,6 +46,12 @@ def _start_of(buffer: Any, cl: Any) -> int:
     """A sub-buffer counts from its parent."""
     parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer
     return int((parent.int_ptr << 64) + buffer.get_info(cl.mem_info.OFFSET))
+
+
+def span_of(shape: Sequence[int], steps: Sequence[int]) -> tuple[int, int]:
+    """The elements of memory before a view's first, and those that it spans in all. It is not empty."""
+    reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
+    return -sum(min(reach, 0) for reach in reaches), 1 + sum(map(abs, reaches))
 
 
 Foreign: TypeAlias = ForeignArray | ForeignBuffer

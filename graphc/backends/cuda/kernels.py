@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from graphc.backends.cuda.libraries import RoutineKey
 from graphc.backends.cuda.tiles import BlockTile
+from graphc.backends.gpu.contraction import OfContraction
 from graphc.backends.gpu.vectors import bare_load, is_wide, operand_dtype, vector_width
 from graphc.backends.script import Launch
 from graphc.graph.sizes import Size, is_multiple
-from graphc.plan.expr import Buffer, Expr, Load, Store
+from graphc.plan.expr import Buffer, Expr, Load
 from graphc.plan.index import Axis
-from graphc.plan.kernels import Contraction, Native
+from graphc.plan.kernels import Native
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,11 @@ class Chunked:
 
 
 @dataclass(frozen=True)
-class Tiled(Native):
-    contraction: Contraction
+class Tiled(OfContraction):
     left: Chunked
     right: Chunked
     tile: BlockTile
     precision: str
-
-    @property
-    def axes(self) -> Sequence[Axis]:
-        return self.contraction.axes
-
-    @property
-    def stores(self) -> Sequence[Store]:
-        return self.contraction.stores
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,10 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InTiles(Native):
+class OfContraction(Native):
+    """A Contraction, with what its template needs besides."""
+
     contraction: Contraction
-    tile: Tile
 
     @property
     def axes(self) -> Sequence[Axis]:
@@ -47,6 +48,11 @@ class InTiles(Native):
     @property
     def stores(self) -> Sequence[Store]:
         return self.contraction.stores
+
+
+@dataclass(frozen=True)
+class InTiles(OfContraction):
+    tile: Tile
 
 
 def smallest_side(extent: Size, options: Sequence[int]) -> int:

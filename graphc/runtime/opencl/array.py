@@ -12,6 +12,7 @@ import pyopencl.array
 
 from graphc.graph import dlpack
 from graphc.graph.types import Array, dtype_name, itemsize, numpy_dtype
+from graphc.runtime.foreign import span_of
 from graphc.runtime.opencl import devices
 from graphc.runtime.opencl.pairs import as_pairs, from_pairs
 from graphc.runtime.opencl.queue import Queue, callers_queue
@@ -78,11 +79,13 @@ class KeptArray(pyopencl.array.Array):  # type: ignore[misc]
             raise ValueError("an array on an OpenCL device cannot be read from the host without a copy")
         if not self.size:
             return np.empty(self.shape, dtype or self.dtype)
-        reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
-        before, span = -sum(min(r, 0) for r in reaches), 1 + sum(map(abs, reaches)) // self.dtype.itemsize
+        width = self.dtype.itemsize
+        before, span = span_of(self.shape, [step // width for step in self.strides])
         queue, name = callers_queue(self.queue or self.context), dtype_name(self.dtype)
-        memory = OpenClArray(queue, (span,), name, self.base_data, self.offset - before, self).to_host()
-        view = np.ndarray(self.shape, self.dtype, memory.view("uint8"), before, self.strides)
+        memory = OpenClArray(
+            queue, (span,), name, self.base_data, self.offset - before * width, self
+        ).to_host()
+        view = np.ndarray(self.shape, self.dtype, memory.view("uint8"), before * width, self.strides)
         return np.asarray(view, dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:

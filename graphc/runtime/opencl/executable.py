@@ -57,6 +57,7 @@ class OpenClRunner:
         self._executable, self._program, self._registers = executable, executable.program, registers
         self._arena = Arena(self._program, registers, executable.queue.limits.largest_allocation)
         self._shapes = output_shapes(self._program, registers)
+        self._tables: WeakKeyDictionary[Queue, Tables] = WeakKeyDictionary()  # they name a queue's kernels
         # For each output that is edited in place, its position among a call's values.
         self._edited = {n: self._program.inputs[number] for n, number in self._program.in_place.items()}
 
@@ -124,9 +125,10 @@ class OpenClRunner:
 
     def _run(self, queue: Queue, status: OpenClArray | None, arrays: list[OpenClArray]) -> None:
         launcher = self._executable.launcher(queue)
-        tables = Tables(self._program, self._registers, launcher.kernels)
+        if queue not in self._tables:
+            self._tables[queue] = Tables(self._program, self._registers, launcher.kernels)
         bases = [(None, 0), (status and status.buffer, 0), (None, 0), *((x.buffer, x.offset) for x in arrays)]
-        launcher(queue, tables, bases, self._arena)
+        launcher(queue, self._tables[queue], bases, self._arena)
 
     def _committed(
         self, queue: Queue, given: list[Any], outputs: list[OpenClArray], commit: Commit
